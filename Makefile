@@ -30,6 +30,8 @@ lint: install $(VENV)/extra-lint
 bench: install $(VENV)/extra-bench $(VENV)/extra-demo $(VENV)/extra-torch
 	$(BIN)/python -m benchmarks.call
 	$(BIN)/python -m benchmarks.context
+	$(BIN)/python -m benchmarks.copies
+	$(BIN)/python -m benchmarks.pipeline
 	$(BIN)/python -m benchmarks.metadata
 	$(BIN)/python -m benchmarks.startup $(FOLDER)
 	$(BIN)/python -m benchmarks.memory

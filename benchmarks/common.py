@@ -1,9 +1,13 @@
-"""The small model, and a description of the machine."""
+"""What the benchmarks share: the small model, timing, and a description of the machine."""
 
 import platform
+import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy
 import onnx
+from cuda.bindings import driver
 from onnx import helper, numpy_helper
 
 import trtcy
@@ -34,8 +38,8 @@ def small_model() -> onnx.ModelProto:
     return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
 
 
-def small_plan() -> trtcy.Plan:
-    return trtcy.build(small_model(), dims={"batch": (1, BATCH, 32)})
+def small_plan(most: int = 32) -> trtcy.Plan:
+    return trtcy.build(small_model(), dims={"batch": (1, BATCH, most)})
 
 
 def check(x: numpy.ndarray, y: numpy.ndarray) -> None:
@@ -43,6 +47,30 @@ def check(x: numpy.ndarray, y: numpy.ndarray) -> None:
     for layer in WEIGHTS:
         x = numpy.maximum(x @ layer[:-1] + layer[-1], 0)
     numpy.testing.assert_allclose(y, x, atol=1e-2)
+
+
+def interleave(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    """Each one's seconds in each round."""
+    times = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, run in contenders.items():
+            start = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - start)
+    return times
+
+
+def cuda(function: Callable[..., tuple], *arguments: object) -> Any:
+    """The result of a bare driver call."""
+    status, *results = function(*arguments)
+    if status:
+        raise RuntimeError(f"{function.__name__} failed with {status.name}")
+    return results[0] if results else None
+
+
+def make_context_current() -> None:
+    cuda(driver.cuInit, 0)
+    cuda(driver.cuCtxSetCurrent, cuda(driver.cuDevicePrimaryCtxRetain, 0))
 
 
 def machine() -> str:

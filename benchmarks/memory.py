@@ -1,10 +1,12 @@
 """Watches host and device memory over 100,000 calls of each of several kinds.
 
-Fails if the peak of either grows by more than 1 MiB, which is about 10 bytes a call.
+Fails if the peak of either grows by more than 1 MiB, which is about 10 bytes a call. An argument
+chooses the kinds whose names contain it.
 """
 
 import contextlib
 import functools
+import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +17,7 @@ import torch
 
 import trtcy
 from benchmarks import common
+from trtcy import SharedArrayTensorData as Shared
 
 CALLS, WARM_UP_SECONDS, TOLERANCE = 100_000, 6, 1 << 20
 
@@ -27,7 +30,7 @@ def peak(call: Callable[[object], object], inputs: list, calls: int) -> numpy.nd
         if index % 250 == 0 or index == calls - 1:
             free, total = torch.cuda.mem_get_info()
             samples.append((process.memory_info().rss, total - free))
-    common.check(*(torch.as_tensor(each).cpu().numpy() for each in (x, y)))
+    common.check(*(torch.from_dlpack(each).cpu().numpy() for each in (x, y)))
     return numpy.max(samples, axis=0)
 
 
@@ -52,10 +55,33 @@ def rebinding(plan: trtcy.Plan) -> Iterator[Callable[[torch.Tensor], torch.Tenso
         yield call
 
 
-def main() -> int:
+@contextlib.contextmanager
+def mapping(plan: trtcy.Plan, batches: list) -> Iterator[Callable[[object], object]]:
+    """One endless `map`, which keeps in step with `peak`'s own cycle of the batches."""
+    with trtcy.load(plan) as model:
+        results = model.map(itertools.cycle(batches))
+        yield lambda x: next(results)
+
+
+@contextlib.contextmanager
+def round_trips(plan: trtcy.Plan) -> Iterator[Callable[[Shared], Shared]]:
+    def call(x: Shared) -> Shared:
+        y = Shared.empty(x.shape, x.dtype)
+        y.request_readback(bool, model(x.to_device()))
+        y.synchronize()
+        return y
+
+    with trtcy.load(plan) as model:
+        yield call
+
+
+def main(only: str = "") -> int:
     plan = common.small_plan()
     mixed = [torch.randn(batch, common.WIDTH, device="cuda") for batch in (1, 3, 8, 20)]
     scattered = [torch.randn_like(mixed[2]) for _ in range(20_000)]
+    roomy = common.small_plan(256)
+    pageable = [torch.randn(batch, common.WIDTH).numpy() for batch in (8, 200, 256, 3)]
+    pinned = [Shared(x.shape, x).to_aligned() for x in pageable]
     plain = functools.partial(trtcy.load, graphs=False)
     workloads = {
         "torch, mixed batches": (trtcy.load, mixed),
@@ -64,10 +90,15 @@ def main() -> int:
         "torch, graphs=False": (plain, mixed[:1]),
         "torch, graphs=False, mixed batches": (plain, mixed),
         "a context, rebound for each run": (rebinding, scattered),
+        "map, pageable batches": (lambda _: mapping(roomy, pageable), pageable),
+        "map, pinned batches": (lambda _: mapping(roomy, pinned), pinned),
+        "to_device, a call and a readback": (lambda _: round_trips(roomy), pinned),
     }
     print(common.machine())
     flat = True
     for name, (load, inputs) in workloads.items():
+        if only not in name:
+            continue
         with load(plan) as call:
             host, device = growth(call, inputs)
         print(f"{name}: host {host / 1024:+.0f} KiB, device {device / 1024:+.0f} KiB")
@@ -76,4 +107,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

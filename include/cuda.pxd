@@ -6,10 +6,12 @@ cdef extern from "trtcy/cuda.hpp" namespace "trtcy" nogil:
     ctypedef struct CUctx_st "::CUctx_st"
     ctypedef struct CUevent_st "::CUevent_st"
     ctypedef struct CUfunc_st "::CUfunc_st"
+    ctypedef struct CUmemPoolHandle_st "::CUmemPoolHandle_st"
     ctypedef struct CUstream_st "::CUstream_st"
     ctypedef CUctx_st* CUcontext
     ctypedef CUevent_st* CUevent
     ctypedef CUfunc_st* CUfunction
+    ctypedef CUmemPoolHandle_st* CUmemoryPool
     ctypedef CUstream_st* CUstream
 
     const int kDriverApiVersion
@@ -27,6 +29,8 @@ cdef extern from "trtcy/resources.hpp" namespace "trtcy" nogil:
     bool belongs_to(const NativeDevice*, CUstream) except +translate
     bool query(const NativeDevice*, CUstream) except +translate
     void synchronize(const NativeDevice*, CUstream) except +translate
+    void synchronize_device(const NativeDevice*) except +translate
+    bool is_pinned(const NativeDevice*, const char*, size_t) except +translate
     void copy_async(const NativeDevice*, void*, const void*, size_t, CUstream) except +translate
 
     cdef cppclass OwnedStream:
@@ -47,6 +51,7 @@ cdef extern from "trtcy/resources.hpp" namespace "trtcy" nogil:
         void record(CUstream) except +translate
         void precede(CUstream) except +translate
         bool query() except +translate
+        bool ended()
         void synchronize() except +translate
         void settle()
         float milliseconds_since(const OwnedEvent&) except +translate
@@ -56,10 +61,22 @@ cdef extern from "trtcy/resources.hpp" namespace "trtcy" nogil:
         Memory on_device(const NativeDevice*, size_t) except +translate
 
         @staticmethod
+        Memory pooled(
+            const NativeDevice*, CUmemoryPool, size_t, CUstream, CUstream release
+        ) except +translate
+
+        @staticmethod
+        Memory registered(const NativeDevice*, char*, size_t, bool writable) except +translate
+
+        @staticmethod
         Memory pinned(const NativeDevice*, size_t) except +translate
         char* data()
         size_t size()
         void reset()
+
+cdef extern from "trtcy/copier.hpp" namespace "trtcy" nogil:
+    cdef cppclass Copier:
+        void copy(char* to, const char* source, size_t size)
 
 cdef extern from "trtcy/timeline.hpp" namespace "trtcy" nogil:
     cdef cppclass Timeline:

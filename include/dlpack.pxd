@@ -5,6 +5,8 @@ cdef extern from "trtcy/dlpack.hpp" namespace "trtcy":
     const int32_t kDLCPU
     const int32_t kDLCUDA
     const int32_t kDLCUDAHost
+    const uint64_t kDLReadOnly
+    const uint64_t kDLIsCopied
 
     ctypedef struct DLDevice:
         int32_t device_type
@@ -23,6 +25,18 @@ cdef extern from "trtcy/dlpack.hpp" namespace "trtcy":
         int64_t* shape
         int64_t* strides
         uint64_t byte_offset
+
+    ctypedef struct DLManagedTensor:
+        DLTensor dl_tensor
+        void* manager_ctx
+        void (*deleter)(DLManagedTensor*) noexcept nogil
+
+    ctypedef struct DLManagedTensorVersioned:
+        uint32_t major, minor
+        void* manager_ctx
+        void (*deleter)(DLManagedTensorVersioned*) noexcept nogil
+        uint64_t flags
+        DLTensor dl_tensor
 
     ctypedef struct DLPackExchangeAPI:
         uint32_t major

@@ -91,8 +91,11 @@ def nonzero():
     return graph(nodes, {"x": [3000]}, {"y": ("int64", [1, None]), "n": [3000]})
 
 
-def resnet():
-    """ResNet-18 with random weights and its normalization folded away, for 64 x 64 images."""
+def resnet(side=64, dtype="float32"):
+    """ResNet-18 with random weights and its normalization folded away.
+
+    It computes in `dtype`, but takes and gives float32.
+    """
     nodes, weights = [], {}
 
     def add(operator, *inputs, **attributes):
@@ -102,21 +105,26 @@ def resnet():
 
     def weight(*shape):
         drawn = _random.normal(0, numpy.prod(shape[1:]) ** -0.5, shape)
-        weights[name := f"w{len(weights)}"] = drawn.astype("float32")
+        weights[name := f"w{len(weights)}"] = drawn.astype(dtype)
         return name
 
     def conv(x, before, after, size, stride):
         kernel = weight(after, before, size, size)
         return add("Conv", x, kernel, strides=[stride] * 2, pads=[size // 2] * 4)
 
-    x = add("Relu", conv("x", 3, 64, 7, 2))
+    def cast(x, to):
+        element = helper.np_dtype_to_tensor_dtype(numpy.dtype(to))
+        return x if dtype == "float32" else add("Cast", x, to=element)
+
+    x = add("Relu", conv(cast("x", dtype), 3, 64, 7, 2))
     x = add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for before, after in itertools.pairwise([64, 64, 64, 128, 128, 256, 256, 512, 512]):
         branch = add("Relu", conv(x, before, after, 3, after // before))
         skip = x if before == after else conv(x, before, after, 1, 2)
         x = add("Relu", add("Add", conv(branch, after, after, 3, 1), skip))
     x = add("Gemm", add("Flatten", add("GlobalAveragePool", x)), weight(1000, 512), transB=1)
-    model = graph([], {"x": ["batch", 3, 64, 64]}, {x: ["batch", 1000]}, weights)
+    x = cast(x, "float32")
+    model = graph([], {"x": ["batch", 3, side, side]}, {x: ["batch", 1000]}, weights)
     model.graph.node.extend(nodes)
     return model
 

@@ -11,6 +11,7 @@ from trtcy._version import __version__
 from trtcy.enums import TensorFormat, TensorFormats, TensorIOMode, TensorLocation
 from trtcy.errors import (
     ArgumentError,
+    BoundsError,
     BuildError,
     ClosedError,
     ConcurrencyError,
@@ -26,6 +27,7 @@ from trtcy.errors import (
 
 if TYPE_CHECKING:
     from trtcy.arrays._device_data import DeviceTensorData
+    from trtcy.arrays._shared import SharedArrayTensorData
     from trtcy.builder.algorithms import (
         Algorithm,
         AlgorithmContext,
@@ -92,6 +94,7 @@ _HOMES = {
     "RecordedErrors": "runtime.snapshots",
     "Report": "model.model",
     "ShapeRange": "values",
+    "SharedArrayTensorData": "arrays._shared",
     "Stream": "driver._stream",
     "TemporaryAllocator": "runtime.protocols",
     "TensorCollector": "runtime.callbacks",
@@ -107,6 +110,7 @@ __all__ = [
     "AlgorithmRecorder",
     "AlgorithmSelector",
     "ArgumentError",
+    "BoundsError",
     "BuildError",
     "Callbacks",
     "ClosedError",
@@ -143,6 +147,7 @@ __all__ = [
     "Report",
     "ShapeError",
     "ShapeRange",
+    "SharedArrayTensorData",
     "Stream",
     "TemporaryAllocator",
     "TensorCollector",

@@ -18,6 +18,20 @@ _NAMES = {
     "kFP4": "float4_e2m1fn",
     "kE8M0": "float8_e8m0fnu",
 }
+# By DLPack's DLDataTypeCode. Braces stand for the number of bits.
+DLPACK_NAMES = {
+    0: "int{}",
+    1: "uint{}",
+    2: "float{}",
+    4: "bfloat{}",
+    5: "complex{}",
+    6: "bool",
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+    14: "float8_e8m0fnu",
+}
 
 
 def named(name: str) -> numpy.dtype[Any]:

@@ -13,6 +13,10 @@ class ShapeError(Error, ValueError):
     """A shape or a size does not fit the tensor or the optimization profile."""
 
 
+class BoundsError(ShapeError, IndexError):
+    """An index, a count or an offset is outside a tensor or its storage."""
+
+
 class DTypeError(Error, TypeError):
     """An array's element type is not the tensor's."""
 

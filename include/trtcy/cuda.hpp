@@ -13,6 +13,7 @@ struct CUfunc_st;
 struct CUgraph_st;
 struct CUgraphExec_st;
 struct CUgraphNode_st;
+struct CUmemPoolHandle_st;
 struct CUstream_st;
 
 namespace trtcy {
@@ -23,12 +24,13 @@ using CUfunction = CUfunc_st*;
 using CUgraph = CUgraph_st*;
 using CUgraphExec = CUgraphExec_st*;
 using CUgraphNode = CUgraphNode_st*;
+using CUmemoryPool = CUmemPoolHandle_st*;
 using CUstream = CUstream_st*;
 
 // The signatures below are those of this CUDA version, which cuGetProcAddress is asked for.
 constexpr int kDriverApiVersion = 12000;
 
-constexpr int kOutOfMemory = 2, kNotReady = 600;
+constexpr int kInvalidValue = 1, kOutOfMemory = 2, kNotReady = 600;
 constexpr int kCaptureThreadLocal = 1, kCaptureRelaxed = 2;
 
 struct KernelNodeParams {
@@ -44,6 +46,7 @@ struct KernelNodeParams {
     X(cuCtxGetCurrent, CUcontext*)                                                               \
     X(cuCtxPopCurrent, CUcontext*)                                                               \
     X(cuCtxPushCurrent, CUcontext)                                                               \
+    X(cuCtxSynchronize, void)                                                                    \
     X(cuEventCreate, CUevent*, unsigned)                                                         \
     X(cuEventDestroy, CUevent)                                                                   \
     X(cuEventElapsedTime, float*, CUevent, CUevent)                                              \
@@ -60,10 +63,15 @@ struct KernelNodeParams {
     X(cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,    \
       unsigned, CUstream, void**, void**)                                                        \
     X(cuMemAlloc, void**, size_t)                                                                \
+    X(cuMemAllocFromPoolAsync, void**, size_t, CUmemoryPool, CUstream)                           \
     X(cuMemFree, void*)                                                                          \
+    X(cuMemFreeAsync, void*, CUstream)                                                           \
     X(cuMemFreeHost, void*)                                                                      \
     X(cuMemHostAlloc, void**, size_t, unsigned)                                                  \
+    X(cuMemHostRegister, void*, size_t, unsigned)                                                \
+    X(cuMemHostUnregister, void*)                                                                \
     X(cuMemcpyAsync, void*, void const*, size_t, CUstream)                                       \
+    X(cuPointerGetAttribute, void*, int, void const*)                                            \
     X(cuStreamBeginCapture, CUstream, int)                                                       \
     X(cuStreamCreate, CUstream*, unsigned)                                                       \
     X(cuStreamDestroy, CUstream)                                                                 \

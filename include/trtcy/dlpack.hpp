@@ -1,4 +1,4 @@
-// The parts of DLPack 1.x's binary interface that trtcy reads.
+// The parts of DLPack 1.x's binary interface that trtcy uses.
 #pragma once
 
 #include <cstdint>
@@ -23,6 +23,22 @@ struct DLTensor {
     DLDataType dtype;
     int64_t *shape, *strides;
     uint64_t byte_offset;
+};
+
+struct DLManagedTensor {
+    DLTensor dl_tensor;
+    void* manager_ctx;
+    void (*deleter)(DLManagedTensor*);
+};
+
+enum : uint64_t { kDLReadOnly = 1, kDLIsCopied = 2 };
+
+struct DLManagedTensorVersioned {
+    uint32_t major, minor;
+    void* manager_ctx;
+    void (*deleter)(DLManagedTensorVersioned*);
+    uint64_t flags;
+    DLTensor dl_tensor;
 };
 
 // What a type's `__dlpack_c_exchange_api__` capsule points to.

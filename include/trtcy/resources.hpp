@@ -17,7 +17,8 @@ class Resource {
     void reset() { auto dropped = std::move(self_); }  // empty before the deleter frees the GIL
 
   protected:
-    void own(Device const* device, Handle handle, int (*destroy)(Handle)) {
+    template <class Destroy>
+    void own(Device const* device, Handle handle, Destroy destroy) {
         device_ = device;
         self_ = {handle, [device, destroy](Handle self) {
                      device->driver->process->dispose([&] {
@@ -68,6 +69,28 @@ inline void synchronize(Device const* device, CUstream stream) {
     TRTCY_CUDA(cuda, cuStreamSynchronize, stream);
 }
 
+inline void synchronize_device(Device const* device) {
+    Use cuda(device);
+    Relaxed relaxed(device);
+    cuda->check(cuda->cuCtxSynchronize(), "cuCtxSynchronize");
+}
+
+// Whether the GPU reaches this host memory at the same address. It must lie within one pinned
+// range, as CUDA refuses a copy that spans two.
+inline bool is_pinned(Device const* device, char const* data, size_t size) {
+    enum { kDevicePointer = 3, kRangeStart = 11, kRangeSize = 12 };
+    Use cuda(device);
+    auto const ask = [&](void* answer, int attribute) {
+        int const status = cuda->cuPointerGetAttribute(answer, attribute, data);
+        if (status != kInvalidValue) cuda->check(status, "cuPointerGetAttribute");
+        return status == 0;
+    };
+    char const *on_device, *start;
+    size_t length;
+    return ask(&on_device, kDevicePointer) && on_device == data && ask(&start, kRangeStart) &&
+           ask(&length, kRangeSize) && data + size <= start + length;
+}
+
 inline void copy_async(Device const* device, void* to, void const* from, size_t size,
                        CUstream stream) {
     Use cuda(device);
@@ -110,6 +133,14 @@ struct OwnedEvent : Resource<CUevent> {
         Relaxed relaxed(device_);
         return finished(cuda, cuda->cuEventQuery(get()), "cuEventQuery");
     }
+    // As `query`, but a broken CUDA context, which runs nothing any more, counts as an end.
+    bool ended() const noexcept {
+        try {
+            return !*this || query();
+        } catch (Failure const&) {
+            return true;
+        }
+    }
     void synchronize() const {
         Use cuda(device_);
         Relaxed relaxed(device_);
@@ -139,6 +170,31 @@ class Memory : public Resource<void*> {
         return Memory(device, data, size, cuda->cuMemFree);
     }
 
+    // Usable by later work on `stream`. It is freed after the work that is then on `release`.
+    static Memory pooled(Device const* device, CUmemoryPool pool, size_t size, CUstream stream,
+                         CUstream release) {
+        Use cuda(device);
+        Relaxed relaxed(device);
+        void* data;
+        if (int status =
+                cuda->cuMemAllocFromPoolAsync(&data, std::max<size_t>(size, 1), pool, stream)) {
+            cuda->fail(status, "allocating " + std::to_string(size) + " bytes of device memory");
+        }
+        auto const free = cuda->cuMemFreeAsync;
+        return Memory(device, data, size, [=](void* self) { free(self, release); });
+    }
+
+    // Pins the caller's memory, which must outlive the result.
+    static Memory registered(Device const* device, char* data, size_t size, bool writable) {
+        Use cuda(device);
+        Relaxed relaxed(device);
+        unsigned const flags = /* portable and mapped */ 3 | (writable ? 0 : /* read-only */ 8);
+        if (int status = cuda->cuMemHostRegister(data, size, flags)) {
+            cuda->fail(status, "pinning " + std::to_string(size) + " bytes");
+        }
+        return Memory(device, data, size, cuda->cuMemHostUnregister);
+    }
+
     // The GPU reads and writes it at the same address as the host.
     static Memory pinned(Device const* device, size_t size) {
         Use cuda(device);
@@ -155,7 +211,8 @@ class Memory : public Resource<void*> {
     size_t size() const { return self_ ? size_ : 0; }
 
   private:
-    Memory(Device const* device, void* data, size_t size, int (*free)(void*)) : size_(size) {
+    template <class Free>
+    Memory(Device const* device, void* data, size_t size, Free free) : size_(size) {
         own(device, data, free);
     }
 

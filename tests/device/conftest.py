@@ -11,6 +11,12 @@ def no_failure_lingers(pytestconfig):
         standins.stop_failing()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def lasting_streams():
+    """The device pool's streams last as long as the process, so no count may see them come."""
+    trtcy.DeviceTensorData.empty(0)
+
+
 @pytest.fixture(scope="session")
 def mlp_plan():
     return trtcy.build(models.mlp(), dims={"batch": (0, 4, 64)})

@@ -131,6 +131,18 @@ def test_model_gives_the_exact_shape_each_time(nonzero_plan, make):  # C10
 
 
 @pytest.mark.standins_only
+@pytest.mark.parametrize("convert", ["to_aligned", "to_device"])
+def test_own_arrays_and_map_get_the_exact_shape_too(nonzero_plan, convert):
+    inputs = [sparse(count) for count in (3, 2500, 0, 40)]
+    given = [getattr(trtcy.SharedArrayTensorData(3000, x), convert)() for x in inputs]
+    with trtcy.load(nonzero_plan) as model:
+        results = [*map(model, given), *model.map(given)]
+    for x, (y, n) in zip(inputs * 2, results, strict=True):
+        assert_equal(y.to_numpy(), numpy.array(numpy.nonzero(x)))
+        assert_equal(n.to_numpy(), -x)
+
+
+@pytest.mark.standins_only
 def test_context_needs_an_allocator_for_it(nonzero_plan, stream):  # C10
     engine = trtcy.Engine(nonzero_plan)
     context, allocator = engine.create_context(), trtcy.GrowingAllocator(engine)

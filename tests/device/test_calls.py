@@ -172,7 +172,7 @@ def test_missing_unknown_and_repeated_inputs(pair):  # C11
     ):
         with pytest.raises(trtcy.ArgumentError, match=f"{problem}.*takes 'x': float32.*'b': "):
             call()
-    with pytest.raises(trtcy.ArgumentError, match=r"input 'b' takes a NumPy array.*builtins\.str"):
+    with pytest.raises(trtcy.ArgumentError, match=r"input 'b' takes an array.*builtins\.str"):
         pair(x, "text")
     assert_equal(pair(x, x)[0], x + x)
 

@@ -48,6 +48,18 @@ def test_model_packs_and_unpacks(format, channels):
                 assert_equal(out if batch == 1 else c, -b)
 
 
+@pytest.mark.parametrize("formats", [{"x": "hwc8"}, {"y": "hwc8"}])
+def test_own_arrays_and_batches_in_flight(formats):
+    x = values(2, 37, 16, 16, dtype="float16")
+    given = trtcy.SharedArrayTensorData(x.shape, x).to_aligned()
+    with trtcy.load(negations(list(x.shape), "float16"), formats=formats) as model:
+        for y, _ in (model(given, x), *model.map([(given, x)] * 6)):
+            assert_equal(y.to_numpy(), -x)
+        assert_equal(model.submit(on_gpu(x), x).result()[0], -x)
+        with pytest.raises(trtcy.UnsupportedError, match="cannot repack a DeviceTensorData"):
+            model(given.to_device(), x)
+
+
 @pytest.mark.parametrize("format", ["chw2", "hwc8"])
 def test_io_info_tells_how_to_pack_for_a_context(format):
     shape, width = (2, 3, 4, 5), FORMATS[format][2]

@@ -11,7 +11,15 @@ import filelock
 
 HERE = Path(__file__).parent
 BUILT = HERE.parents[1] / "build" / "standins"
-LIVE = ("device_bytes", "streams", "events", "graphs", "captures", "tensorrt_objects")
+LIVE = (
+    "device_bytes",
+    "registered_bytes",
+    "streams",
+    "events",
+    "graphs",
+    "captures",
+    "tensorrt_objects",
+)
 
 
 def install(version):

@@ -56,6 +56,7 @@ struct State {
     std::map<void const*, std::set<uint64_t>> scratch_users;
     std::map<std::string, long> counters;
     std::map<std::string, Failure> failures;
+    std::vector<Point> frees;  // queued, and behind a stall
     uint64_t tickets = 0;
     int sticky = 0;
 }& state = *new State;
@@ -200,16 +201,59 @@ int cuCtxPopCurrent(intptr_t* context) { return *context = contexts.back(), cont
 int cuGetErrorName(int, char const** name) { return *name = "CUDA_ERROR_STAND_IN", kOk; }
 int cuGetErrorString(int, char const** text) { return *text = "a stand-in failure", kOk; }
 int cuThreadExchangeStreamCaptureMode(int*) { return kOk; }
-int cuModuleLoadData(intptr_t* module, void const*) { ENTER; return *module = 1, kOk; }
+int cuCtxSynchronize();
+int cuModuleLoadData(intptr_t* module, void const*) { return *module = 1, cuCtxSynchronize(); }
 int cuModuleGetFunction(intptr_t* function, void*, char const*) { return *function = 1, kOk; }
 
 int cuMemAlloc(void** data, size_t size) { ENTER; return allocate(data, size, "device_bytes"); }
 int cuMemHostAlloc(void** data, size_t size, unsigned) { ENTER; return allocate(data, size, "pinned_bytes"); }
 int cuMemFree(void* data) { ENTER; return release(data); }
 int cuMemFreeHost(void* data) { ENTER; return release(data); }
-int cuPointerGetAttribute(void** value, int, void* data) {
+int cuMemPoolCreate(intptr_t* pool, void const*) { return *pool = 1, kOk; }
+int cuMemPoolSetAttribute(void*, int, void*) { return kOk; }
+// The memory is not there until the stream gets to it.
+int cuMemAllocFromPoolAsync(char** data, size_t size, void*, void* stream) {
     ENTER;
-    return standin::reachable(data, 1) ? (*value = data, kOk) : kInvalid;
+    if (int status = allocate(reinterpret_cast<void**>(data), size, "device_bytes")) return status;
+    return push(stream, {[at = *data, size] { return std::memset(at, 0x7b, size), kOk; }});
+}
+// Unlike other work, this runs as early as it can.
+int cuMemFreeAsync(void* data, void* stream) {
+    ENTER;
+    push(stream, {[=] { return release(data); }});
+    if (!reach(end_of(find(stream)))) state.frees.push_back(end_of(find(stream)));
+    return kOk;
+}
+int cuMemHostRegister(char* data, size_t size, unsigned) {
+    ENTER;
+    auto const next = state.memory.lower_bound(data);
+    if (standin::reachable(data, 1) || (next != state.memory.end() && next->first < data + size)) return 712;
+    state.memory[data] = {size, "registered_bytes"};
+    standin::count("registered_bytes", size);
+    return kOk;
+}
+int cuMemHostUnregister(char* data) {
+    ENTER;
+    standin::count("registered_bytes", -long(state.memory.at(data).first));
+    return state.memory.erase(data), kOk;
+}
+int cuPointerGetAttribute(uintptr_t* value, int attribute, char* data) {
+    ENTER;
+    if (!standin::reachable(data, 1)) return kInvalid;
+    auto const block = std::prev(state.memory.upper_bound(data));
+    *value = attribute == 11 ? uintptr_t(block->first) : attribute == 12 ? block->second.first : uintptr_t(data);
+    return kOk;
+}
+int cuCtxSynchronize() {
+    ENTER;
+    std::vector<Point> ends;
+    for (auto const& [handle, stream] : state.streams) {
+        if (int status = refuse_capturing(*stream)) return status;
+    }
+    for (auto const& [handle, stream] : state.streams) ends.push_back(end_of(stream));
+    for (auto const& [context, stream] : state.defaults) ends.push_back(end_of(stream));
+    for (auto const& end : ends) await(lock, end);
+    return state.sticky;
 }
 int cuMemcpyAsync(void* to, void const* from, size_t size, void* stream) {
     ENTER;
@@ -368,7 +412,9 @@ int cuGetProcAddress_v2(char const* name, void** function, int, uint64_t, int* s
         F(cuStreamSynchronize), F(cuStreamWaitEvent), F(cuEventCreate), F(cuEventDestroy), F(cuEventRecord),
         F(cuEventQuery), F(cuEventSynchronize), F(cuEventElapsedTime), F(cuStreamBeginCapture),
         F(cuStreamEndCapture), F(cuStreamIsCapturing), F(cuStreamGetCaptureInfo), F(cuGraphInstantiateWithFlags),
-        F(cuGraphDestroy), F(cuGraphExecDestroy), F(cuGraphLaunch), F(cuGraphExecKernelNodeSetParams)};
+        F(cuGraphDestroy), F(cuGraphExecDestroy), F(cuGraphLaunch), F(cuGraphExecKernelNodeSetParams),
+        F(cuMemPoolCreate), F(cuMemPoolSetAttribute), F(cuMemAllocFromPoolAsync), F(cuMemFreeAsync),
+        F(cuMemHostRegister), F(cuMemHostUnregister), F(cuCtxSynchronize)};
     auto found = functions.find(name);
     *function = found == functions.end() ? nullptr : found->second;
     if (status) *status = *function ? 0 : 1;
@@ -399,6 +445,7 @@ void standin_stop_failing() {
 
 long standin_count(char const* name) {
     Lock lock(state.mutex);
+    state.frees.erase(std::remove_if(state.frees.begin(), state.frees.end(), reach), state.frees.end());
     return state.counters[name];
 }
 

@@ -1,24 +1,16 @@
-from cuda cimport CUstream, Memory, OwnedEvent
+from cuda cimport CUstream
 
-from trtcy.arrays._view cimport View
-from trtcy.driver._device cimport Device
-
-
-cdef class Storage:
-    cdef Device device
-    cdef Memory memory
-    cdef OwnedEvent last_use
-
-    cdef int begin_use(self, CUstream stream) except -1
-    cdef int end_use(self, CUstream stream) except -1
+from trtcy.arrays._device_storage cimport DeviceStorage
+from trtcy.arrays._view cimport OwnArray
 
 
-cdef class DeviceTensorData:
-    cdef Storage storage
-    cdef readonly tuple shape
-    cdef readonly object dtype
-    cdef readonly size_t nbytes
-    cdef object __weakref__
+cdef class DeviceTensorData(OwnArray):
+    cdef DeviceStorage storage  # None once closed
+    cdef DeviceStorage lent
+    cdef int ordinal
 
-    cdef View view(self)
+    cdef DeviceStorage open(self)
     cdef int copy_to(self, void* target, CUstream stream) except -1
+
+
+cdef DeviceTensorData device_array(DeviceStorage storage, tuple shape, object dtype)

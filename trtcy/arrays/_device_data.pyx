@@ -2,132 +2,161 @@
 
 cimport cython
 from cuda cimport OwnedStream, copy_async
+from dlpack cimport kDLCPU, kDLCUDA
 from libc.stdint cimport int64_t, uintptr_t
 from libcpp.vector cimport vector
 
-from trtcy.arrays._view cimport MAX_RANK, Kind, view_of
-from trtcy.driver._device cimport get_device
+from trtcy.arrays._device_storage cimport mark, new_storage
+from trtcy.arrays._dlpack cimport to_capsule
+from trtcy.arrays._view cimport View, register, view_of
+from trtcy.driver._device cimport Device, device_at, get_device
+from trtcy.driver._device_pool cimport pool_of
 from trtcy.driver._pinned cimport download
+from trtcy.driver._stream cimport borrow_stream
 
 import math
-import operator
 
 import numpy
 
-from trtcy import dtypes
-from trtcy.errors import DTypeError, ShapeError
-
-cdef Kind OWN = Kind(DeviceTensorData, None)
+from trtcy.arrays import libraries, sizes
+from trtcy.errors import ArgumentError, ClosedError, ShapeError
 
 
 @cython.final
-@cython.no_gc
-cdef class Storage:
-    """Device memory. Every use follows the last one, on whichever stream that was."""
+cdef class DeviceTensorData(OwnArray):
+    """A contiguous array on a GPU, from `empty`, `SharedArrayTensorData.to_device` or a model.
 
-    def __dealloc__(self) -> None:
-        self.last_use.settle()
-
-    cdef int begin_use(self, CUstream stream) except -1:
-        if self.last_use:
-            self.last_use.precede(stream)
-        return 0
-
-    cdef int end_use(self, CUstream stream) except -1:
-        cdef OwnedEvent event = OwnedEvent.create(self.device.native, False)
-        event.record(stream)
-        self.last_use = event
-        return 0
-
-
-@cython.final
-@cython.no_gc
-cdef class DeviceTensorData:
-    """A contiguous array on a GPU, from `DeviceTensorData.empty` or a `GrowingAllocator`.
-
-    It binds to an `ExecutionContext`, and other libraries take it without a copy through
-    `__cuda_array_interface__`. That and `to_numpy` wait for the runs that use it.
+    Each use follows the one before, on whichever stream that was, so it may be passed on or
+    dropped at once. Other libraries take it without a copy, through DLPack or
+    `__cuda_array_interface__`, and keep its memory alive.
     """
 
-    def __cinit__(self, Storage storage=None, tuple shape=(), dtype=None):
+    def __cinit__(self, DeviceStorage storage=None):
         if storage is None:
-            raise TypeError("use DeviceTensorData.empty")
-        self.storage, self.shape, self.dtype = storage, shape, dtype
-        self.nbytes = _count_bytes(shape, dtype)
-        if self.nbytes > storage.memory.size():
-            raise ShapeError(f"{dtype}{list(shape)} does not fit {storage.memory.size()} bytes")
+            raise ArgumentError("use DeviceTensorData.empty")
+        self.storage, self.ordinal = storage, storage.pool.device.ordinal
 
     @staticmethod
     def empty(shape, dtype="uint8", *, device="cuda") -> DeviceTensorData:
-        """A new, uninitialized array. `shape` may be one number."""
-        cdef Storage storage = Storage.__new__(Storage)
-        try:
-            sizes = tuple(map(operator.index, shape if numpy.iterable(shape) else [shape]))
-        except TypeError:
-            raise ShapeError(f"{shape!r} is not a shape") from None
-        try:
-            dtype = dtypes.named(dtype) if isinstance(dtype, str) else numpy.dtype(dtype)
-        except TypeError:
-            raise DTypeError(f"{dtype!r} is not an element type") from None
-        cdef size_t size = _count_bytes(sizes, dtype)
-        storage.device = get_device(device)
-        with nogil:
-            storage.memory = Memory.on_device(storage.device.native, size)
-        return DeviceTensorData(storage, sizes, dtype)
+        """A new, uninitialized array from the GPU's pool. `shape` may be one number."""
+        dtype = sizes.read_dtype(dtype)
+        return _empty(sizes.read_shape(shape, dtype), dtype, get_device(device))
+
+    @staticmethod
+    def _empty(tuple shape not None, dtype, int ordinal) -> DeviceTensorData:
+        return _empty(shape, dtype, device_at(ordinal))
+
+    cdef DeviceStorage open(self):
+        if self.storage is None:
+            raise ClosedError("the tensor is closed")
+        return self.storage
+
+    cdef int fill(self, View view) except -1:
+        cdef vector[int64_t] extents = self.shape
+        cdef DeviceStorage storage = self.open()
+        view.owner, view.dtype, view.device, view.writable = storage, self.dtype, self.ordinal, True
+        return view.describe(storage.memory.data(), extents.size(), extents.data(), NULL, 1)
 
     @property
     def device(self) -> str:
         """The GPU, such as `"cuda:0"`."""
-        return str(self.storage.device)
+        return libraries.device_name(self.ordinal)
 
     def to_numpy(self):
-        """A copy on the host."""
+        """A copy on the host, once the work on the array has ended."""
+        cdef DeviceStorage storage = self.open()
         cdef View copy = view_of(numpy.empty(self.shape, self.dtype), "a copy")
-        cdef Device device = self.storage.device
-        cdef OwnedStream stream = OwnedStream.create(device.native)
-        self.storage.begin_use(stream.get())
-        download(device, copy.data, self.storage.memory.data(), self.nbytes, stream.get())
+        storage.synchronize()
+        stream = storage.pool.spare_stream()
+        download(storage.pool.device, copy.data, storage.memory.data(), self.nbytes, stream)
         return copy.array
+
+    def synchronize(self) -> None:
+        """Wait for the work on the array, without the GIL."""
+        self.open().synchronize()
+
+    def close(self) -> None:
+        """Let go of the memory, which is freed once its work and other libraries are done."""
+        self.storage = None
 
     @property
     def __cuda_array_interface__(self) -> dict:
-        cdef OwnedEvent event = self.storage.last_use
-        if event:
-            with nogil:
-                event.synchronize()
-        address = <uintptr_t>self.storage.memory.data() if self.nbytes else 0
+        cdef DeviceStorage storage = self.open()
+        storage.synchronize()
+        storage.untraced = True
+        self.lent = storage  # the consumer holds only this object
+        address = <uintptr_t>storage.memory.data() if self.nbytes else 0
         return dict(version=3, shape=self.shape, typestr=self.dtype.str, data=(address, False))
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return kDLCUDA, self.ordinal
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        cdef OwnedStream hold
+        cdef DeviceStorage storage = self.open()
+        cdef Device device = storage.pool.device
+        cdef DeviceTensorData given = self
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if dl_device[0] != kDLCPU or copy is False:
+                raise BufferError(f"the tensor is on {device}, and is copied only to the host")
+            return to_capsule(view_of(self.to_numpy(), "a copy"), max_version, True)
+        if copy:
+            given = _empty(self.shape, self.dtype, device)
+            storage, spare = given.storage, storage.pool.spare_stream()
+            storage.begin_use(spare)
+            self.copy_to(storage.memory.data(), spare)
+            storage.note_use(mark(device, spare), storage.uses)
+        capsule = to_capsule(view_of(given, "DLPack"), max_version, given is not self)
+        if stream == -1:  # the consumer wants no ordering
+            storage.untraced = True
+        else:
+            number = stream or 1  # the legacy default stream
+            lasting = number == 1 or libraries.is_permanent_stream(number, self.ordinal)
+            storage.lend(borrow_stream(number, device, &hold), lasting)
+        return capsule
+
+    def __array__(self, dtype=None, copy=None):
+        raise ArgumentError(f"the tensor is on {self.device}; to_numpy() copies it to the host")
+
+    def __reduce__(self):
+        return _restore, (self.to_numpy(), self.device)
 
     def _viewed_as(self, tuple shape not None, dtype) -> DeviceTensorData:
         """The start of the same memory, as another array."""
-        return DeviceTensorData(self.storage, shape, numpy.dtype(dtype))
-
-    cdef View view(self):
-        cdef View view = View.__new__(View)
-        cdef vector[int64_t] sizes = self.shape
-        view.array, view.dtype, view.kind = self, self.dtype, OWN
-        view.device = self.storage.device.ordinal
-        view.writable = True
-        view.describe(self.storage.memory.data(), sizes.size(), sizes.data(), NULL, 1)
-        return view
+        return device_array(self.open(), shape, numpy.dtype(dtype))
 
     cdef int copy_to(self, void* target, CUstream stream) except -1:
         """Queue a copy to other device memory."""
-        cdef Storage storage = self.storage
+        cdef DeviceStorage storage = self.open()
+        cdef Device device = storage.pool.device
         if self.nbytes:
             storage.begin_use(stream)
-            copy_async(storage.device.native, target, storage.memory.data(), self.nbytes, stream)
-            storage.end_use(stream)
+            copy_async(device.native, target, storage.memory.data(), self.nbytes, stream)
+            storage.note_use(mark(device, stream), storage.uses)
         return 0
 
     def __repr__(self) -> str:
-        return f"<DeviceTensorData on {self.device}: {self.dtype}{list(self.shape)}>"
+        state = ", closed" if self.storage is None else ""
+        return f"<DeviceTensorData on {self.device}: {self.dtype}{list(self.shape)}{state}>"
 
 
-cdef object _count_bytes(tuple shape, object dtype):
-    if dtype.hasobject or not dtype.itemsize:
-        raise DTypeError(f"a GPU cannot hold {dtype}")
-    extent = math.prod([size or 1 for size in shape]) * dtype.itemsize
-    if len(shape) > MAX_RANK or min(shape, default=0) < 0 or extent >= 1 << 63:
-        raise ShapeError(f"an array cannot have the shape {shape}")
-    return math.prod(shape) * dtype.itemsize
+cdef DeviceTensorData device_array(DeviceStorage storage, tuple shape, object dtype):
+    cdef DeviceTensorData array = DeviceTensorData(storage)
+    array.shape, array.dtype, array.count = shape, dtype, math.prod(shape)
+    array.nbytes = array.count * dtype.itemsize
+    if array.nbytes > storage.memory.size():
+        raise ShapeError(f"{dtype}{list(shape)} does not fit {storage.memory.size()} bytes")
+    return array
+
+
+cdef DeviceTensorData _empty(tuple shape, object dtype, Device device):
+    size = math.prod(shape) * dtype.itemsize
+    return device_array(new_storage(device, size, pool_of(device).spare_stream()), shape, dtype)
+
+
+def _restore(values, str device) -> DeviceTensorData:
+    from trtcy.arrays._shared import SharedArrayTensorData
+    return SharedArrayTensorData(values.shape, values).to_device(device=device)
+
+
+register(DeviceTensorData, libraries.DeviceArrays(DeviceTensorData))

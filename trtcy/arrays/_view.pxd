@@ -2,6 +2,8 @@ from cuda cimport CUstream
 from dlpack cimport DLPackExchangeAPI
 from libc.stdint cimport int64_t
 
+from trtcy.driver._work cimport Work
+
 
 cdef enum:
     HOST = -1
@@ -9,9 +11,16 @@ cdef enum:
     ALIGNMENT = 256  # TensorRT accepts less, and then its kernels fault
 
 
+# What the GPU does with an array's memory.
+cdef enum Access:
+    UNTOUCHED
+    READ
+    WRITTEN
+
+
 cdef class Kind:
     cdef readonly object library
-    cdef bint is_numpy
+    cdef bint is_numpy, is_own
     cdef const DLPackExchangeAPI* exchange
 
     cdef CUstream current_stream(self, int device) except? NULL
@@ -25,10 +34,14 @@ cdef class View:
     cdef size_t nbytes
     cdef int ndim
     cdef int64_t sizes[MAX_RANK]
-    cdef bint contiguous  # the elements lie at `data`, in C order
+    cdef readonly bint contiguous  # the elements lie at `data`, in C order
     cdef bint writable
     cdef char* low  # the memory that the elements span
     cdef char* high
+    cdef object owner  # of the memory of trtcy's own arrays, which can be closed
+    cdef object pin  # from `find_pin`, where that was asked
+    cdef Access access
+    cdef unsigned long long uses  # of its device storage, when it was ordered after them
 
     cdef int describe(
         self, char* data, int ndim, const int64_t* sizes, const int64_t* strides, int64_t unit
@@ -37,5 +50,18 @@ cdef class View:
     cdef bint needs_gradient(self) except -1
 
 
+cdef class OwnArray:
+    cdef readonly tuple shape
+    cdef readonly object dtype
+    cdef readonly size_t count, nbytes
+    cdef Work writer  # the latest to fill it, for its failure
+    cdef object __weakref__
+
+    cdef int fill(self, View view) except -1
+    cdef int raise_failure(self) except -1
+    cdef void forget_failure(self) noexcept
+
+
+cdef int register(object array_type, object library) except -1
 cdef View view_of(object array, str name)
 cdef tuple find_overlap(list read, list written)

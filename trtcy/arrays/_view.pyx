@@ -11,16 +11,9 @@ from libcpp.vector cimport vector
 
 from trtcy import dtypes
 from trtcy.arrays import libraries
-from trtcy.errors import ArgumentError
+from trtcy.errors import ArgumentError, ClosedError, CudaError
 
 cnp.import_array()
-
-# By DLDataTypeCode.
-_DLPACK_TYPES = {
-    0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool",
-    10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2", 13: "float8_e5m2fnuz",
-    14: "float8_e8m0fnu",
-}
 
 cdef dict _kinds = {}  # by type
 cdef dict _dtypes = {}  # by DLPack's code, bits and lanes
@@ -34,6 +27,7 @@ cdef class Kind:
         cdef const DLPackExchangeAPI* exchange
         self.library = library
         self.is_numpy = library is libraries.NUMPY
+        self.is_own = issubclass(array_type, OwnArray)
         capsule = getattr(array_type, "__dlpack_c_exchange_api__", None)
         if not self.is_numpy and PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
             exchange = <DLPackExchangeAPI*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
@@ -88,7 +82,7 @@ cdef class View:
         return <uintptr_t>self.data % ALIGNMENT == 0 or self.nbytes == 0
 
     cdef bint needs_gradient(self) except -1:
-        if self.kind.is_numpy or not self.array.requires_grad:
+        if self.kind.is_numpy or self.kind.is_own or not self.array.requires_grad:
             return False
         return self.kind.library.is_grad_enabled()
 
@@ -97,8 +91,38 @@ cdef class View:
         return tuple([self.sizes[axis] for axis in range(self.ndim)])
 
 
+cdef class OwnArray:
+    """What `SharedArrayTensorData` and `DeviceTensorData` share. Both are contiguous."""
+
+    cdef int fill(self, View view) except -1:
+        """Describe the array as it is now, without waiting for its work."""
+        raise NotImplementedError
+
+    cdef int raise_failure(self) except -1:
+        """Refuse to be read if the work that was to fill the array has failed."""
+        if self.writer is not None and self.writer.error is not None:
+            raise self.writer.error.with_traceback(None)
+        return 0
+
+    cdef void forget_failure(self) noexcept:
+        if self.writer is not None and self.writer.error is not None:
+            self.writer = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception) -> None:
+        self.close()
+
+
+cdef int register(object array_type, object library) except -1:
+    """Make one of trtcy's own array types known."""
+    _kinds[array_type] = Kind(array_type, library)
+    return 0
+
+
 cdef View view_of(object array, str name):
-    """A view of a NumPy array or a torch tensor; `None` for anything else."""
+    """A view of a NumPy array, a torch tensor or one of trtcy's; `None` for anything else."""
     cdef Kind kind = _kinds.get(type(array))
     if kind is None:
         library = libraries.library_of(type(array))
@@ -111,8 +135,14 @@ cdef View view_of(object array, str name):
     try:
         if kind.is_numpy:
             _read_numpy(view, <cnp.ndarray>array)
+        elif kind.is_own:
+            (<OwnArray>array).fill(view)
         else:
             _read_torch(view, array)
+    except ClosedError:
+        raise ClosedError(f"the array for {name!r} is closed") from None
+    except CudaError:
+        raise
     except (BufferError, RuntimeError, TypeError) as error:
         reason = str(error).partition("\n")[0]
         raise ArgumentError(f"the array for {name!r} cannot be used: {reason}") from None
@@ -167,9 +197,9 @@ cdef object _dtype_of(const DLTensor* tensor):
     key = <long>(tensor.dtype.lanes - 1) << 16 | tensor.dtype.code << 8 | tensor.dtype.bits
     dtype = _dtypes.get(key)
     if dtype is None:
-        if tensor.dtype.code not in _DLPACK_TYPES or tensor.dtype.lanes != 1:
+        if tensor.dtype.code not in dtypes.DLPACK_NAMES or tensor.dtype.lanes != 1:
             raise BufferError("its element type is not one of TensorRT's")
-        name = _DLPACK_TYPES[tensor.dtype.code].format(tensor.dtype.bits)
+        name = dtypes.DLPACK_NAMES[tensor.dtype.code].format(tensor.dtype.bits)
         dtype = _dtypes[key] = dtypes.named(name)
     return dtype
 

@@ -1,15 +1,14 @@
-"""Python numbers and lists as inputs."""
+"""Python numbers and lists as arrays."""
 
 from typing import Any
 
 import numpy
 
 from trtcy.errors import ArgumentError, DTypeError, ShapeError
-from trtcy.values import TensorInfo
 
 
-def to_array(value: object, tensor: TensorInfo) -> numpy.ndarray[Any, Any]:
-    """`value` as an array for `tensor`.
+def to_array(value: object, dtype: numpy.dtype[Any], subject: str) -> numpy.ndarray[Any, Any]:
+    """`value` as an array of `dtype`, for the tensor that errors call `subject`.
 
     Whole numbers must convert exactly. Other numbers may round to the nearest value of a
     floating-point type, but not overflow or vanish. A NumPy scalar keeps its own type.
@@ -18,21 +17,19 @@ def to_array(value: object, tensor: TensorInfo) -> numpy.ndarray[Any, Any]:
         return numpy.asarray(value)
     if not isinstance(value, int | float | list | tuple):
         raise ArgumentError(
-            f"input {tensor.name!r} takes a NumPy array, a torch tensor, a number or a list, "
+            f"{subject} takes an array of NumPy, torch or trtcy, a number or a list, "
             f"not {type(value).__module__}.{type(value).__qualname__}"
         )
     try:
         given = numpy.asarray([value])  # so that even a number can be masked
     except (ValueError, TypeError, RuntimeError) as error:
-        raise ShapeError(f"the list for input {tensor.name!r} is not an array: {error}") from None
+        raise ShapeError(f"the list for {subject} is not an array: {error}") from None
     if given.dtype.kind not in "biuf":
-        raise DTypeError(
-            f"input {tensor.name!r} takes {tensor.dtype}, but its values make {given.dtype}"
-        )
+        raise DTypeError(f"{subject} takes {dtype}, but its values make {given.dtype}")
     with numpy.errstate(all="ignore"):
-        converted = given.astype(tensor.dtype)
+        converted = given.astype(dtype)
         back = converted.astype(given.dtype)
-        if given.dtype.kind == "f" and tensor.dtype.kind not in "biu":
+        if given.dtype.kind == "f" and dtype.kind not in "biu":
             lost = (numpy.isfinite(back) != numpy.isfinite(given)) | ((back == 0) != (given == 0))
             if (suspect := (back != given) & (given % 1 == 0)).any():  # perhaps given as an int
                 elements = numpy.asarray([value], object)[suspect]
@@ -41,7 +38,5 @@ def to_array(value: object, tensor: TensorInfo) -> numpy.ndarray[Any, Any]:
         else:
             lost = (back != given) | ((converted < 0) != (given < 0))
     if lost.any():
-        raise DTypeError(
-            f"input {tensor.name!r} takes {tensor.dtype}, which cannot hold {given[lost][0]}"
-        )
+        raise DTypeError(f"{subject} takes {dtype}, which cannot hold {given[lost][0]}")
     return converted[0, ...]

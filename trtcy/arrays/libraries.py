@@ -116,8 +116,57 @@ class Torch:
         return not stream.cuda_stream or stream.stream_id != stream.cuda_stream
 
 
+class SharedArrays(NumPy):
+    """`SharedArrayTensorData`. Nothing here waits, as a call has already done that."""
+
+    def __init__(self, array_type: Any) -> None:
+        self._type = array_type
+
+    def allocator(self, shape: Shape, dtype: DType, device: int) -> Callable[[], Any]:
+        return functools.partial(self._type._empty, shape, dtype)
+
+    def assign(self, target: Any, source: Any) -> None:
+        numpy.copyto(self.to_numpy(target, target.dtype), self.to_numpy(source, source.dtype))
+
+    def note_write(self, array: Any) -> None:
+        array._note_write()
+
+    def zero(self, array: Any) -> None:
+        array._elements().fill(0)
+
+    def strided(self, array: Any, shape: Shape, strides: Shape, offset: int) -> Any:
+        return super().strided(array._elements(), shape, strides, offset)
+
+    def to_numpy(self, array: Any, dtype: DType) -> Any:
+        return array._elements() if isinstance(array, self._type) else array
+
+    def from_numpy(self, array: Any) -> Any:
+        return self._type(array.shape, array)
+
+
+class DeviceArrays:
+    """`DeviceTensorData`, which is always fit for the engine, and so is never copied."""
+
+    def __init__(self, array_type: Any) -> None:
+        self._type = array_type
+
+    def allocator(self, shape: Shape, dtype: DType, device: int) -> Callable[[], Any]:
+        return functools.partial(self._type._empty, shape, dtype, device)
+
+    def note_write(self, array: Any) -> None:
+        pass
+
+
 NUMPY = NumPy()
 _torch = functools.cache(Torch)
+
+
+def is_permanent_stream(handle: int, device: int) -> bool:
+    """Whether a stream is known never to be destroyed, as torch's current one mostly is."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return False
+    return _torch().current_stream(device) == handle and _torch().stream_is_permanent(device)
 
 
 def library_of(array_type: type) -> NumPy | Torch | None:

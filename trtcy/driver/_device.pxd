@@ -7,7 +7,8 @@ cdef class Device:
     cdef readonly object gpu
 
     cdef CUfunction copy_kernel(self) except? NULL
-    cdef bint is_pinned(self, const void* data, size_t size) except -1
 
 
 cpdef Device get_device(object name)
+cdef Device device_at(int ordinal)
+cdef Device pinning_device(bint start)

@@ -13,6 +13,7 @@ from trtcy.errors import ArgumentError, CudaError
 cdef Driver* _driver = NULL  # never freed, like the devices: deleters may run at any time
 cdef int _count = 0
 cdef dict _devices = {}
+cdef bint _no_gpu = False
 cdef object calls = None  # trtcy.driver.calls, whose import loads cuda-python
 
 
@@ -31,9 +32,6 @@ cdef class Device:
     cdef CUfunction copy_kernel(self) except? NULL:
         return <CUfunction><uintptr_t>calls.copy_kernel(<uintptr_t>self.native.context)
 
-    cdef bint is_pinned(self, const void* data, size_t size) except -1:
-        return calls.is_pinned(<uintptr_t>self.native.context, <uintptr_t>data, size)
-
     def __str__(self) -> str:
         return f"cuda:{self.ordinal}"
 
@@ -50,6 +48,30 @@ cpdef Device get_device(object name):
     if ordinal >= _count:
         raise CudaError(f"there is no cuda:{ordinal}: this process sees {_count} GPU(s)")
     return _devices.get(ordinal) or _devices.setdefault(ordinal, Device(ordinal))
+
+
+cdef Device device_at(int ordinal):
+    return _devices.get(ordinal) or get_device(f"cuda:{ordinal}")
+
+
+cdef Device pinning_device(bint start):
+    """A GPU through which to pin memory, which all can then reach; `None` if none is usable.
+
+    CUDA is started for it only with `start`.
+    """
+    global _no_gpu
+    if not process().alive():
+        return None
+    for device in _devices.values():
+        return device
+    if start and not _no_gpu:
+        try:
+            return get_device("cuda")
+        except CudaError:
+            _no_gpu = _driver == NULL
+            if not _no_gpu:
+                raise
+    return None
 
 
 cdef int _start() except -1:

@@ -11,8 +11,6 @@ import collections
 import threading
 import time
 
-from trtcy.errors import CudaError
-
 cdef double POLL_SECONDS = 0.01
 cdef int IDLE_POLLS = 50  # the thread lingers, so that a loop does not start one for each lease
 
@@ -27,19 +25,15 @@ cdef class _Lease:
     cdef object owner
     cdef str kind
 
-    cdef bint ended(self) except -1:
-        try:
-            return not self.until or self.until.query()
-        except CudaError:  # the context is broken, and runs nothing any more
-            return True
-
 
 cdef int lease(OwnedEvent until, object held, object owner, str kind) except -1:
     """Hold `held` until the event has happened. An empty event has.
 
     `owner` is a token for `count_leases`.
     """
-    while _leases and (<_Lease>_leases[0]).ended():  # a fast loop must not outrun the thread
+    for _ in range(len(_leases)):  # a fast loop must not outrun the thread
+        if not (_leases and (<_Lease>_leases[0]).until.ended()):
+            break
         _leases.popleft()
     return _add(until, held, owner, kind) if until else 0
 
@@ -78,7 +72,7 @@ cpdef sweep():
         if not _leases:  # releasing can let another thread in
             break
         entry = _leases.popleft()
-        if not entry.ended():
+        if not entry.until.ended():
             _leases.append(entry)
         entry = None
 

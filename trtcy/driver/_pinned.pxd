@@ -8,4 +8,4 @@ cdef class PinnedBlock:
 
 
 cdef PinnedBlock take_pinned(Device device, size_t size)
-cdef int download(Device device, void* to, const void* source, size_t size, CUstream on) except -1
+cdef int download(Device device, char* to, const void* source, size_t size, CUstream on) except -1

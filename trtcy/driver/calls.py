@@ -93,15 +93,19 @@ def copy_kernel(context: int) -> int:
         return 0 if status else int(_call(driver.cuModuleGetFunction, module, b"trtcy_copy"))
 
 
-def is_pinned(context: int, address: int, size: int) -> bool:
-    """Whether the GPU can reach this host memory, at the same address."""
-    attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_POINTER
-    with _current(context):
-        for end in (address, address + size - 1):
-            status, on_device = driver.cuPointerGetAttribute(attribute, end)
-            if status or int(on_device) != end:
-                return False
-    return True
+def create_pool(ordinal: int, idle_bytes: int) -> int:
+    """The handle of a new stream-ordered memory pool, or 0 where the GPU has none."""
+    supported = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
+    if not _call(driver.cuDeviceGetAttribute, supported, _call(driver.cuDeviceGet, ordinal)):
+        return 0
+    properties = driver.CUmemPoolProps()
+    properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = ordinal
+    threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    pool = _call(driver.cuMemPoolCreate, properties)
+    _call(driver.cuMemPoolSetAttribute, pool, threshold, driver.cuuint64_t(idle_bytes))
+    return int(pool)
 
 
 @contextlib.contextmanager

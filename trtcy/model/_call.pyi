@@ -4,11 +4,15 @@ from typing import Any
 from typing_extensions import disjoint_base
 
 from trtcy.model._runner import Runner
+from trtcy.model._seat import Seat
 
 @disjoint_base
 class Caller:
     _runner: Runner | None
     def _open(self) -> Runner: ...
+    def _start(
+        self, arrays: tuple[Any, ...], named: Mapping[str, Any], out: Any, seat: Seat
+    ) -> list[Any]: ...
     def __call__(self, *arrays: Any, out: Any = None, **named: Any) -> Any: ...
     def run(
         self, inputs: Mapping[str, Any], out: dict[str, Any] | None = None

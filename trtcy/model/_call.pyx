@@ -3,6 +3,7 @@
 from trtcy.abi._process cimport process
 from trtcy.arrays._view cimport HOST, View, view_of
 from trtcy.model._runner cimport Runner
+from trtcy.model._seat cimport Seat
 
 from collections.abc import Mapping
 
@@ -36,7 +37,7 @@ cdef class Caller:
             arrays = _arrange(runner, arrays, named)
         if out is not None:
             targets = _targets(runner, out)
-        cdef list results = self._invoke(runner, arrays, targets)
+        cdef list results = self._invoke(runner, arrays, targets, None)
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, inputs, out=None) -> dict:
@@ -48,16 +49,24 @@ cdef class Caller:
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"run takes a dict, not a {type(inputs).__name__}. {runner}")
         arrays = _arrange(runner, (), inputs)
-        results = self._invoke(runner, arrays, None if out is None else _targets(runner, out))
+        results = self._invoke(runner, arrays, None if out is None else _targets(runner, out), None)
         return dict(zip(runner.output_names, results))
 
-    cdef list _invoke(self, Runner runner, tuple arrays, list out):
+    def _start(self, tuple arrays not None, named, out, Seat seat not None) -> list:
+        """Begin a call, as `Runner.start` does."""
+        cdef Runner runner = self._current()
+        arrays = _arrange(runner, arrays, named)
+        return self._invoke(runner, arrays, None if out is None else _targets(runner, out), seat)
+
+    cdef list _invoke(self, Runner runner, tuple arrays, list out, Seat seat):
         cdef list inputs, targets = None
         while True:
             inputs = runner.admit_inputs(arrays)
             if out is not None:
                 targets = runner.admit_outputs(out, inputs)
             try:
+                if seat is not None:
+                    return runner.start(inputs, targets, _lead(arrays, inputs, targets), seat)
                 return runner.run(inputs, targets, _lead(arrays, inputs, targets))
             except ShapeError:
                 shapes = [view.shape for view in inputs]
@@ -68,7 +77,7 @@ cdef class Caller:
 
 
 cdef View _lead(tuple arrays, list inputs, list targets):
-    """The first device array, else the first array. It sets the results' kind and the stream."""
+    """The first device array, else the first array. It sets the results' kind."""
     cdef View view
     cdef Py_ssize_t index
     for view in inputs:

@@ -9,12 +9,14 @@ from trtcy.model._runner cimport Runner
 cdef enum Place:
     IN_PLACE  # in the caller's device array
     MAPPED  # in pinned staging memory, which the GPU reaches across the bus
-    COPIED  # in device staging memory
+    COPIED  # in device staging memory, by way of pinned staging memory
+    DIRECT  # in device staging memory, straight from or to the caller's pinned array
     VALUES  # in the form's own copy of a shape tensor
     GROWN  # in the lane's allocator, as its size depends on the data
 
 cdef enum:
     RELAY_BYTES = 4 << 20
+    MAPPED_BYTES = 32 << 10  # up to here, a copy costs more than it saves
 
 
 cdef struct Slot:
@@ -22,7 +24,7 @@ cdef struct Slot:
     Place place
     Dims dims
     size_t size
-    size_t staging_offset
+    size_t pinned_offset, device_offset  # in staging memory
     size_t relay_offset
     char* values
 
@@ -37,11 +39,17 @@ cdef class Form:
     cdef dict layouts  # by slot, for the tensors that are not linear
     cdef size_t pinned_bytes, staged_bytes
     cdef bint waits  # some output goes to the host
+    cdef bint uploads, downloads  # some input, or output, is COPIED or DIRECT
+    cdef bint borrows  # some input is DIRECT
+    cdef bint delivers  # some output is MAPPED or COPIED
+    cdef bint unpacks  # some output is not linear
+    cdef bint pools  # some array is a DeviceTensorData
     cdef bint empty  # every output is
     cdef bint relayable
     cdef bint grows  # some output is GROWN
 
     cdef int lay_out(self, Runner runner, list inputs, list targets, View lead) except -1
+    cdef int place(self, size_t index, View view, bint given, object name) except -1
     cdef list pack(self, list views)
     cdef int unpack(self, list packed, list views) except -1
 

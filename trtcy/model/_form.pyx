@@ -14,9 +14,16 @@ from trtcy.arrays._view cimport ALIGNMENT, HOST, view_of
 import math
 
 from trtcy import profiles
-from trtcy.errors import ArgumentError
+from trtcy.errors import ArgumentError, UnsupportedError
 
-cdef size_t MAPPED_BYTES = 32 << 10  # up to here, a copy costs more than it saves
+
+cdef inline char _side(View view) noexcept:
+    """All that a form needs to know of an array, apart from its shape, in three bits."""
+    return (view.device == HOST) | view.kind.is_own << 1 | (view.pin is not None) << 2
+
+
+cdef inline size_t _room(size_t size) noexcept:
+    return (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
 
 
 cdef bytes form_key(list inputs, const vector[char]& by_value, list targets, View lead):
@@ -29,14 +36,14 @@ cdef bytes form_key(list inputs, const vector[char]& by_value, list targets, Vie
     key.append(<char*>&library, sizeof(library))
     for index in range(len(inputs)):
         view = inputs[index]
-        key.push_back(view.ndim + 16 * (view.device == HOST))
+        key.push_back(view.ndim + 16 * _side(view))
         key.append(<char*>view.sizes, view.ndim * sizeof(int64_t))
         if by_value[index] and view.device == HOST:
             key.append(view.data, view.nbytes)
     key.push_back(lead.device == HOST)
     if targets is not None:
         for view in targets:
-            key.push_back((lead if view is None else view).device == HOST)
+            key.push_back(-1 if view is None else _side(view))
     return key
 
 
@@ -72,7 +79,8 @@ cdef Form begin_form(
         form.slots[index].place = VALUES
         form.slots[index].values = <bytes>form.values[-1]
         if tensor.is_shape_tensor:
-            extents[index] = tuple(view.array.reshape(-1).tolist())
+            values = view.kind.library.to_numpy(view.array, view.dtype)
+            extents[index] = tuple(values.ravel().tolist())
     form.profile = profiles.choose(runner.inputs, extents)
     return form
 
@@ -84,13 +92,14 @@ cdef class Form:
         """Give each tensor its place, its size, and its room in staging and in the relay."""
         cdef View view
         cdef Slot* slot
-        cdef size_t index, room, relay_bytes = 0
+        cdef size_t index, relay_bytes = 0
         cdef list views = inputs + (targets or [None] * len(runner.outputs))
         self.allocators = [
             lead.kind.library.allocator((0,) if -1 in shape else shape, tensor.dtype, lead.device)
             for shape, tensor in zip(self.output_shapes, runner.outputs)
         ]
         self.waits = any([(view or lead).device == HOST for view in views[self.input_count:]])
+        self.unpacks = any([slot_index >= self.input_count for slot_index in self.layouts])
         self.empty = not any([-1 in shape or 0 not in shape for shape in self.output_shapes])
         for index in range(self.slots.size()):
             slot = &self.slots[index]
@@ -100,6 +109,7 @@ cdef class Form:
             else:
                 tensor = runner.outputs[index - self.input_count]
                 shape = self.output_shapes[index - self.input_count]
+            self.pools |= view.kind.is_own and view.device != HOST
             if -1 in shape:
                 slot.place = GROWN
                 self.grows = True
@@ -107,23 +117,47 @@ cdef class Form:
                 continue
             count = self.layouts[index].size if index in self.layouts else math.prod(shape)
             slot.size = count * tensor.dtype.itemsize
-            room = (slot.size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
             slot.relay_offset = relay_bytes
-            relay_bytes += room
-            if view.device != HOST or slot.size == 0:
-                slot.place = IN_PLACE
-                continue
-            # Only a call that waits can reuse one pinned block, whose address a graph can keep.
-            slot.place = MAPPED if self.waits and slot.size <= MAPPED_BYTES else COPIED
-            slot.staging_offset = self.pinned_bytes
-            self.pinned_bytes += room
-            if slot.place == COPIED:
-                self.staged_bytes = self.pinned_bytes
+            relay_bytes += _room(slot.size)
+            self.place(index, view, views[index] is not None, tensor.name)
         self.relayable = (
             lead.device != HOST
             and relay_bytes <= RELAY_BYTES
             and max(self.input_count, self.slots.size() - self.input_count) <= kMaxCopies
         )
+        return 0
+
+    cdef int place(self, size_t index, View view, bint given, object name) except -1:
+        """Place a tensor whose array is `view`, or one of its kind if none is `given`."""
+        cdef Slot* slot = &self.slots[index]
+        cdef bint is_input = index < self.input_count
+        if view.device != HOST and view.kind.is_own and index in self.layouts:
+            raise UnsupportedError(
+                f"{name!r} is not linear, and a Model cannot repack a DeviceTensorData; "
+                "use a torch tensor or a host array"
+            )
+        if view.device != HOST or slot.size == 0:
+            slot.place = IN_PLACE
+            return 0
+        pinned = view.pin is not None if given else view.kind.is_own
+        # Only a call that waits can reuse one pinned block, whose address a graph can keep. One
+        # that does not leaves its input to be read later, which only our own tensors can guard.
+        if self.waits and slot.size <= MAPPED_BYTES:
+            slot.place = MAPPED
+        elif pinned and index not in self.layouts and (self.waits or view.kind.is_own):
+            slot.place = DIRECT
+        else:
+            slot.place = COPIED
+        if slot.place != DIRECT:
+            slot.pinned_offset = self.pinned_bytes
+            self.pinned_bytes += _room(slot.size)
+            self.delivers |= not is_input
+        if slot.place != MAPPED:
+            slot.device_offset = self.staged_bytes
+            self.staged_bytes += _room(slot.size)
+            self.uploads |= is_input
+            self.downloads |= not is_input
+            self.borrows |= is_input and slot.place == DIRECT
         return 0
 
     cdef list pack(self, list views):

@@ -6,12 +6,18 @@ from libcpp.vector cimport vector
 
 from trtcy.abi._process cimport process
 from trtcy.arrays._device_data cimport DeviceTensorData
-from trtcy.arrays._view cimport HOST, View, view_of
+from trtcy.arrays._device_storage cimport mark
+from trtcy.arrays._order cimport await_host, claim_targets, note_use, order_after
+from trtcy.arrays._view cimport HOST, READ, View, view_of
+from trtcy.driver._device_pool cimport pool_of
+from trtcy.driver._regions cimport find_pin
 from trtcy.driver._stream cimport refuse_capture
-from trtcy.model._form cimport Form, begin_form, form_key
+from trtcy.driver._work cimport Work
+from trtcy.model._form cimport DIRECT, MAPPED_BYTES, Form, begin_form, form_key
 from trtcy.model._lane cimport Lane
 from trtcy.model._pool cimport Pool
 from trtcy.model._runner cimport Counters, Runner
+from trtcy.model._seat cimport Seat
 from trtcy.runtime._core cimport Core
 
 from trtcy import dtypes
@@ -57,13 +63,19 @@ cdef class GpuRunner(Runner):
         self.pool = Pool(core, counters, graphs, profiler)
 
     cpdef list run(self, list inputs, list targets, View lead):
+        return self.call(inputs, targets, lead, None)
+
+    cpdef list start(self, list inputs, list targets, View lead, Seat seat):
+        return self.call(inputs, targets, lead, seat)
+
+    cdef list call(self, list inputs, list targets, View lead, Seat seat):
         cdef CUstream stream = NULL
         cdef Py_ssize_t index
-        cdef View view
+        cdef View view = _stream_owner(inputs, targets, lead)
         cdef object library = None
-        if lead.device != HOST:
-            library = lead.kind.library
-            stream = lead.kind.current_stream(lead.device)
+        if view is not None:
+            library = view.kind.library
+            stream = view.kind.current_stream(view.device)
             if stream != NULL:
                 refuse_capture(self.core.device, stream)
 
@@ -74,6 +86,12 @@ cdef class GpuRunner(Runner):
             view = views[index]
             if not _is_direct(view):
                 views[index] = _fresh(view.kind.library.compact(view.array))
+            else:
+                self.look_for_pin(view)
+        if targets is not None:
+            for view in targets:
+                if view is not None and view.contiguous:
+                    self.look_for_pin(view)
 
         cdef bytes key = form_key(views, self.by_value, targets, lead)
         cdef Form form = self.forms.get(key)
@@ -82,6 +100,8 @@ cdef class GpuRunner(Runner):
         if targets is not None:
             self.check_output_shapes(targets, form.output_shapes)
 
+        # `start` runs a call to its end if a library, or TensorRT, has to see the outputs.
+        cdef bint deferred = seat is not None and not (form.empty or form.grows or form.unpacks)
         cdef list results = []
         for index in range(len(form.allocators)):
             view = None if targets is None else targets[index]
@@ -89,31 +109,106 @@ cdef class GpuRunner(Runner):
                 view = _fresh(form.allocators[index]())
             elif not _is_direct(view):
                 view = _fresh(view.kind.library.allocator(view.shape, view.dtype, view.device)())
+                deferred = False
             views.append(view)
             results.append(view.array)
 
-        cdef Lane lane
-        cdef list packed
-        if not form.empty:
-            packed = form.pack(views) if form.layouts else views
-            lane = self.pool.take(stream, library)
-            try:
-                lane.run(form, packed, lane.timeline.side() if library is None else stream)
-                if form.grows:
-                    self.collect(form, lane.allocator, results, lead, stream)
-            finally:
-                self.pool.give_back(lane)
+        cdef list packed = form.pack(views) if form.layouts and not form.empty else views
+        cdef Work work = None
+        if deferred:
+            work = self.defer(form, packed, stream, library, seat)
+        elif not form.empty:
+            self.launch(form, packed, results, lead, stream, library)
             if packed is not views:
                 form.unpack(packed, views)
         if targets is not None:
             _deliver(results, targets)
+        if deferred:
+            claim_targets(work, targets)
+            seat.work = work
+        elif seat is not None:
+            seat.work = self.follow(form, views, results, stream, library)
         return results
+
+    cdef inline int look_for_pin(self, View view) except -1:
+        if view.device == HOST and view.nbytes > MAPPED_BYTES:
+            view.pin = find_pin(self.core.device, view.data, view.nbytes)
+        return 0
+
+    cdef int launch(
+        self, Form form, list views, list results, View lead, CUstream stream, object library
+    ) except -1:
+        """Queue a call, and wait for it if it has host outputs."""
+        cdef list own = None
+        cdef Lane lane = self.pool.take(stream, library)
+        try:
+            if library is None:
+                stream = lane.timeline.side()
+            if form.pools or (form.borrows and not form.waits):
+                own = _own_arrays(form, views, not form.waits)
+                order_after(own, stream, self.core.device)
+            lane.run(form, views, stream, None)
+            if form.grows:
+                self.collect(form, lane.allocator, results, lead, stream)
+        finally:
+            self.leave(lane, own, stream)
+        return 0
+
+    cdef Work defer(self, Form form, list views, CUstream stream, object library, Seat seat):
+        """Queue a call with its copies on the seat's streams, and return its work."""
+        cdef list own = _own_arrays(form, views, False) if form.pools else None
+        cdef Lane lane = None
+        cdef Work work
+        try:
+            seat.send(self.core.device, form, views)
+            lane = self.pool.take(stream, library)
+            if library is None:
+                stream = lane.timeline.side()
+            if own is not None:
+                order_after(own, stream, self.core.device)
+            lane.run(form, views, stream, seat)
+            work = seat.receive(form, views, stream)
+        except BaseException:
+            seat.abandon(stream if lane is not None else seat.up.get())
+            raise
+        finally:
+            if lane is not None:
+                self.leave(lane, own, stream)
+        work.held = self, seat.staging, views[form.input_count:]
+        if form.borrows:  # so that the caller may overwrite any input at once
+            seat.uploaded.settle()
+        return work
+
+    cdef inline int leave(self, Lane lane, list own, CUstream stream) except -1:
+        try:
+            if own is not None:
+                note_use(own, mark(self.core.device, stream))
+        finally:
+            self.pool.give_back(lane)
+        return 0
+
+    cdef Work follow(self, Form form, list views, list results, CUstream stream, object library):
+        """The work of a call that `start` could not defer."""
+        cdef Work work = Work()
+        cdef list own = _own_arrays(form, views, False)
+        if library is None and own:
+            own += [view_of(result, "a result") for result in results]
+            stream = pool_of(self.core.device).spare_stream()
+            order_after([view for view in own if view.device != HOST], stream, self.core.device)
+        if library is not None or own:
+            work.event = mark(self.core.device, stream)
+        if form.borrows:
+            for view in views[:form.input_count]:
+                if view.device == HOST:
+                    await_host(view, True)
+        return work
 
     cdef int collect(
         self, Form form, object allocator, list results, View lead, CUstream stream
     ) except -1:
         """Copy the outputs whose size depends on the data out of a lane's allocator."""
         cdef DeviceTensorData grown
+        cdef View copy
         library = lead.kind.library
         for index, shape in enumerate(form.output_shapes):
             if -1 not in shape:
@@ -123,7 +218,11 @@ cdef class GpuRunner(Runner):
                 results[index] = library.from_numpy(grown.to_numpy())
             else:
                 results[index] = library.allocator(grown.shape, grown.dtype, lead.device)()
-                grown.copy_to(_fresh(results[index]).data, stream)
+                copy = _fresh(results[index])
+                own = [copy] if copy.kind.is_own else []
+                order_after(own, stream, self.core.device)
+                grown.copy_to(copy.data, stream)
+                note_use(own, mark(self.core.device, stream))
         return 0
 
     cdef Form new_form(
@@ -154,6 +253,33 @@ cdef class GpuRunner(Runner):
     def close(self) -> None:
         if process().alive():
             self.pool.close()
+
+
+cdef inline View _stream_owner(list inputs, list targets, View lead):
+    """The first device array of another library, whose current stream the call runs on."""
+    cdef View view
+    if lead.device == HOST:
+        return None
+    if not lead.kind.is_own:
+        return lead
+    for view in inputs + (targets or []):
+        if view is not None and view.device != HOST and not view.kind.is_own:
+            return view
+    return None
+
+
+cdef list _own_arrays(Form form, list views, bint borrowed):
+    """The views of `DeviceTensorData`; with `borrowed`, also of the inputs that are read in place.
+    """
+    cdef list own = []
+    cdef View view
+    for index, view in enumerate(views):
+        if view.device != HOST and view.kind.is_own:
+            own.append(view)
+        elif borrowed and form.slots[index].place == DIRECT:
+            view.access = READ
+            own.append(view)
+    return own
 
 
 cdef inline bint _is_direct(View view) noexcept:

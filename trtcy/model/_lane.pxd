@@ -6,6 +6,7 @@ from trtcy_execution cimport Copies
 from trtcy.model._form cimport Form
 from trtcy.model._replays cimport Replay, Replays
 from trtcy.model._runner cimport Counters
+from trtcy.model._seat cimport Seat
 from trtcy.model._staging cimport Staging
 from trtcy.runtime._core cimport Core
 from trtcy.runtime._hooks cimport Hooks
@@ -43,7 +44,7 @@ cdef class Lane:
     cdef int set_addresses(self, LaneContext context, Form form, bint relay) except -1
     cdef int set_allocators(self, LaneContext context, Form form) except -1
     cdef int resolve(self, Form form) except -1
-    cdef int run(self, Form form, list views, CUstream stream) except -1
+    cdef int run(self, Form form, list views, CUstream stream, Seat seat) except -1
     cdef int submit(self, Form form, CUstream stream) except -1
     cdef int run_plainly(self, LaneContext context, Form form, CUstream stream) except -1
     cdef int capture(self, bytes key, Form form, bint relay, CUstream stream) except -1

@@ -53,13 +53,15 @@ cdef class Lane:
         self.profiler = profiler
         self.counters = counters
         self.contexts = [None] * len(core.scratch_sizes)
-        self.staging = Staging(core.device)
+        self.staging = Staging(core.device, False)
         self.addresses.resize(len(core.tensors))
         # Full TensorRT ties a graph to the shapes and addresses that its context last had.
         self.context_per_graph = core.library.line != "rtx"
         limit = GRAPH_LIMIT_WITH_CONTEXTS if self.context_per_graph else GRAPH_LIMIT
         self.replays = Replays(limit if graphs and profiler is None else 0, core.specializes)
         self.timeline.open(core.device.native)
+        if self.replays.limit:  # loading it waits for the whole GPU, which a call must not
+            core.device.copy_kernel()
 
     def __dealloc__(self) -> None:
         self.timeline.close()
@@ -171,8 +173,12 @@ cdef class Lane:
             form.layouts[index] = Layout(shape, self.core.io_info(position, form.profile, strides))
         return 0
 
-    cdef int run(self, Form form, list views, CUstream stream) except -1:
-        """Queue one call, and wait for it if it has host outputs. `views` follows the slots."""
+    cdef int run(self, Form form, list views, CUstream stream, Seat seat) except -1:
+        """Queue one call. `views` follows the slots.
+
+        A `seat` carries the host arrays. Without one the lane does, and waits for host outputs.
+        """
+        cdef bint stages = form.pinned_bytes or form.staged_bytes
         cdef size_t index
         cdef View view
         if self.context(form.profile).shape_changes >= SHAPE_CHANGE_LIMIT and self.core.specializes:
@@ -183,21 +189,31 @@ cdef class Lane:
                 self.addresses[index] = view.data
             else:
                 self.addresses[index] = self.core.placeholder.data()
-        if form.pinned_bytes or form.waits:
+        if stages and seat is None:
             self.staging.reserve(form, &self.timeline)
         self.timeline.enter(stream)
         try:
-            if form.pinned_bytes:
-                self.staging.stage(form, views, self.addresses.data(), stream)
+            if seat is not None:
+                seat.staging.aim(form, self.addresses.data())
+                if form.uploads:
+                    seat.uploaded.precede(stream)
+            elif stages:
+                self.staging.aim(form, self.addresses.data())
+                self.staging.send(form, views, stream)
             if form.grows:  # TensorRT waits for the sizes, which a graph cannot
                 self.run_plainly(self.context(form.profile), form, stream)
             else:
                 self.submit(form, stream)
-            if form.waits:
-                self.staging.fetch(form, views, &self.timeline, stream)
+            if form.downloads and seat is None:
+                self.staging.fetch(form, views, stream)
         finally:
-            if not self.permanent_stream:
+            if form.waits and seat is None:  # after a failure too, as copies may be queued
+                with nogil:
+                    self.timeline.drain()
+            elif not self.permanent_stream:
                 self.timeline.mark()
+        if form.delivers and seat is None:
+            self.staging.deliver(form, views)
         return 0
 
     cdef int submit(self, Form form, CUstream stream) except -1:

@@ -1,4 +1,5 @@
 from trtcy.arrays._view cimport View
+from trtcy.model._seat cimport Seat
 
 
 cdef class Counters:
@@ -16,3 +17,4 @@ cdef class Runner:
     cdef int check_array(self, View view, str role, str name, object dtype) except -1
     cpdef check_output_shapes(self, list targets, list shapes)
     cpdef list run(self, list inputs, list targets, View lead)
+    cpdef list start(self, list inputs, list targets, View lead, Seat seat)

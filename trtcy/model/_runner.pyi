@@ -3,6 +3,7 @@ from typing import Any, final
 from typing_extensions import disjoint_base
 
 from trtcy.arrays._view import View
+from trtcy.model._seat import Seat
 from trtcy.values import Shape, TensorInfo
 
 @final
@@ -34,6 +35,9 @@ class Runner:
     def check_output_shapes(self, targets: list[View | None], shapes: list[Shape]) -> None: ...
     def run(
         self, inputs: list[View], targets: list[View | None] | None, lead: View
+    ) -> list[Any]: ...
+    def start(
+        self, inputs: list[View], targets: list[View | None] | None, lead: View, seat: Seat
     ) -> list[Any]: ...
     def memory(self) -> tuple[int, int, int, int]: ...
     def close(self) -> None: ...

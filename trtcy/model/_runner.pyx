@@ -2,7 +2,9 @@
 
 cimport cython
 
+from trtcy.arrays._order cimport await_host
 from trtcy.arrays._view cimport HOST, find_overlap, view_of
+from trtcy.driver._work cimport Work
 
 from trtcy.arrays.convert import to_array
 from trtcy.arrays.libraries import device_name
@@ -30,7 +32,7 @@ cdef class Runner:
         self.output_names = tuple([tensor.name for tensor in outputs])
 
     cdef list admit_inputs(self, arrays):
-        """A checked view of each input."""
+        """A checked view of each input. It waits for the work that is filling a host array."""
         cdef list views = []
         cdef Py_ssize_t index
         cdef View view
@@ -38,8 +40,11 @@ cdef class Runner:
             name = <str>self.input_names[index]
             view = view_of(arrays[index], name)
             if view is None:
-                view = view_of(to_array(arrays[index], self.inputs[index]), name)
+                array = to_array(arrays[index], self.input_dtypes[index], f"input {name!r}")
+                view = view_of(array, name)
             self.check_array(view, "input", name, self.input_dtypes[index])
+            if view.device == HOST:
+                await_host(view, False)
             views.append(view)
         return views
 
@@ -55,9 +60,11 @@ cdef class Runner:
                     raise ArgumentError(f"the array for output {name!r} is read-only")
                 if <size_t>(view.high - view.low) < view.nbytes:
                     raise ArgumentError(f"the elements of the array for output {name!r} overlap")
+                if view.device == HOST:
+                    await_host(view, True)
             elif array is not None:
                 raise ArgumentError(
-                    f"output {name!r} goes into a NumPy array or a torch tensor, "
+                    f"output {name!r} goes into an array of NumPy, torch or trtcy, "
                     f"not a {type(array).__name__}"
                 )
             views.append(view)
@@ -100,6 +107,15 @@ cdef class Runner:
         `targets` is `None` without `out`.
         """
         raise NotImplementedError
+
+    cpdef list start(self, list inputs, list targets, View lead, Seat seat):
+        """As `run`, but the list is valid only once `seat.work`, which this sets, has settled.
+
+        The host inputs are not read after it returns.
+        """
+        results = self.run(inputs, targets, lead)
+        seat.work = Work()
+        return results
 
     def memory(self) -> tuple[int, int, int, int]:
         """The lanes, graphs, device bytes and pinned bytes held."""

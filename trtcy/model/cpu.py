@@ -1,17 +1,21 @@
 """Runs an ONNX model on the CPU, with the same calls and checks as on a GPU."""
 
 import importlib.util
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
 from trtcy import profiles
+from trtcy.arrays._order import claim_targets
 from trtcy.arrays._view import View
 from trtcy.arrays.libraries import HOST
 from trtcy.builder.source import OnnxModel
+from trtcy.driver._work import Work
 from trtcy.errors import BuildError, ShapeError
 from trtcy.model._runner import Counters, Runner
+from trtcy.model._seat import Seat
 from trtcy.values import TensorInfo
 
 Evaluate = Callable[[None, dict[str, Any]], Sequence[Any]]
@@ -33,6 +37,44 @@ class CpuRunner(Runner):
             raise BuildError(f"cannot run {model.label} on the CPU: {error}") from None
 
     def run(self, inputs: list[View], targets: list[View | None] | None, lead: View) -> list[Any]:
+        values = self._compute(self._feed(inputs), targets)
+        results = []
+        for value, target in zip(values, targets or [None] * len(values), strict=True):
+            library = (target or lead).kind.library
+            results.append(library.from_numpy(value))
+            if target is not None:
+                library.assign(target.array, results[-1])
+                library.note_write(target.array)
+                results[-1] = target.array
+        return results
+
+    def start(
+        self, inputs: list[View], targets: list[View | None] | None, lead: View, seat: Seat
+    ) -> list[Any]:
+        # Libraries keep modes for each thread, so the other thread sees only NumPy arrays.
+        feed = {name: array.copy() for name, array in self._feed(inputs).items()}
+        given = targets or [None] * len(self.outputs)
+        if not all(target.contiguous for target in given if target):
+            return super().start(inputs, targets, lead, seat)
+        aliases = [each and each.kind.library.to_numpy(each.array, each.dtype) for each in given]
+        results = [target and target.array for target in given]
+
+        def finish() -> None:
+            for index, value in enumerate(self._compute(feed, targets)):
+                if (alias := aliases[index]) is None:
+                    results[index] = lead.kind.library.from_numpy(value)
+                else:
+                    numpy.copyto(alias, value)
+
+        for target in filter(None, given):
+            target.kind.library.note_write(target.array)
+        work = Work(finish)
+        claim_targets(work, targets)
+        seat.work = work
+        threading.Thread(target=work.settle, name="trtcy-cpu").start()
+        return results
+
+    def _feed(self, inputs: list[View]) -> dict[str, Any]:
         shapes = [view.shape for view in inputs]
         profiles.check_shapes(self.inputs, shapes)
         feed = {
@@ -45,6 +87,9 @@ class CpuRunner(Runner):
                 for tensor, shape in zip(self.inputs, shapes, strict=True)
             ]
             profiles.choose(self.inputs, extents)
+        return feed
+
+    def _compute(self, feed: dict[str, Any], targets: list[View | None] | None) -> list[Any]:
         try:
             values = self._evaluate(None, feed)
         except Exception as error:
@@ -53,15 +98,8 @@ class CpuRunner(Runner):
         values = [numpy.array(value, order="C") for value in values]
         if targets is not None:
             self.check_output_shapes(targets, [value.shape for value in values])
-        results = []
-        for value, target in zip(values, targets or [None] * len(values), strict=True):
-            library = (target or lead).kind.library
-            results.append(library.from_numpy(value))
-            if target is not None:
-                library.assign(target.array, results[-1])
-                results[-1] = target.array
         self.counters.on_cpu += 1
-        return results
+        return values
 
 
 def _session(model: OnnxModel) -> Evaluate:

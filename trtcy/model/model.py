@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -30,6 +30,8 @@ from trtcy.model._gpu import GpuRunner
 from trtcy.model._runner import Counters, Runner
 from trtcy.model.cpu import CpuRunner
 from trtcy.model.engines import Engines, Unbuilt
+from trtcy.model.futures import Future, Results
+from trtcy.model.pipeline import DEPTH, Pipeline, spread
 from trtcy.plan import Plan, find_start
 from trtcy.runtime._engine import Engine, engine_of
 from trtcy.runtime.protocols import Profiler
@@ -90,10 +92,10 @@ class _Options:
 class Model(Caller):
     """A model that is ready to call, from `load`.
 
-    `model(*arrays, out=None, **named)` takes NumPy arrays, torch tensors, numbers and lists, and
-    returns one array or a tuple. The first array on the GPU, else the first array, sets the kind
-    of the results, which own their memory. A call with GPU results is queued on torch's current
-    stream and does not wait; one with host results waits.
+    `model(*arrays, out=None, **named)` takes arrays of NumPy, torch or trtcy, numbers and lists,
+    and returns one array or a tuple. The first array on the GPU, else the first array, sets the
+    kind of the results, which own their memory. A call with GPU results is queued, on torch's
+    current stream if it has torch's, and does not wait; one with host results waits.
 
     A model may be shared between threads, pickled, and used in a `with` statement.
     """
@@ -104,6 +106,7 @@ class Model(Caller):
         self._source: Plan | files.Content | None = source
         self._options = options
         self._lock = threading.Lock()  # for swapping runners
+        self._pipeline = Pipeline()
         self._widens: OnnxModel | None = None
         self._engines: Engines | None = None
         counters = Counters()
@@ -182,12 +185,48 @@ class Model(Caller):
             if self._runner is old:  # else it was closed meanwhile
                 self._runner = new
 
+    def submit(self, *arrays: Any, out: Any = None, **named: Any) -> Future:
+        """Begin a call, and return a `concurrent.futures.Future` that can also be awaited.
+
+        Its copies overlap the compute of other batches. Host inputs may be overwritten as soon as
+        this returns. With four batches in flight, it first waits for one. A mistake in the
+        arguments goes into the future, like any other error of the batch.
+        """
+        return self._submit(arrays, named, out)
+
+    def map(self, batches: Iterable[Any], *, return_exceptions: bool = False) -> Results:
+        """Submit each of `batches`, up to four ahead, and yield the results in order.
+
+        A batch is one input, a tuple of them, or a dict by name. Its error is raised in its turn,
+        after which the iterator can go on; with `return_exceptions` it is yielded instead.
+        """
+        count = len(self.inputs)
+        try:
+            source = iter(batches)
+        except TypeError as error:
+            raise ArgumentError(f"map takes an iterable of batches: {error}") from None
+        return Results(
+            lambda batch: self._submit(*spread(batch, count), None),
+            source,
+            DEPTH,
+            return_exceptions,
+        )
+
+    def _submit(self, arrays: tuple[Any, ...], named: Mapping[str, Any], out: Any) -> Future:
+        self._open()
+        return self._pipeline.submit(
+            lambda seat: self._start(arrays, named, out, seat), cancellable=out is None
+        )
+
     def report(self) -> Report:
         """Count the calls by path, the builds, and the memory held."""
         runner = self._open()
         counts = runner.counters
         calls = counts.replayed, counts.relayed, counts.enqueued, counts.on_cpu
-        return Report(*calls, counts.captures, counts.builds, *runner.memory())
+        lanes, graphs, on_device, pinned = runner.memory()
+        seats = self._pipeline.memory()
+        held = lanes, graphs, on_device + seats[0], pinned + seats[1]
+        return Report(*calls, counts.captures, counts.builds, *held)
 
     def _may_widen(self, runner: Runner, shapes: Sequence[Shape]) -> bool:
         if self._widens is None:
@@ -215,6 +254,7 @@ class Model(Caller):
         self._source = self._widens = None
         if runner is None:
             return
+        self._pipeline.close()
         runner.close()
         if self._engines:
             self._engines.profiler = None

@@ -19,6 +19,7 @@ cdef class Binding:
     cdef Dims dims
     cdef bint has_shape
     cdef object array  # None for a raw address
+    cdef object pin  # keeps a host array pinned
     cdef char* address
     cdef size_t nbytes  # of the array, when it was bound
     cdef bint used  # by a run, since it was bound

@@ -5,7 +5,8 @@ from cpython.number cimport PyNumber_AsSsize_t
 from libc.stdint cimport uintptr_t
 
 from trtcy.abi._dims cimport to_dims, to_shape
-from trtcy.arrays._view cimport ALIGNMENT, HOST
+from trtcy.arrays._order cimport await_host
+from trtcy.arrays._view cimport ALIGNMENT, HOST, UNTOUCHED
 from trtcy.runtime._memory cimport require_reachable, usable_view
 
 import math
@@ -84,7 +85,7 @@ cdef class Binding:
             require_reachable(view, self.name, self.core.device)
         elif -1 not in self.tensor.shape:  # shape inference touches it, before any run
             self.check_fit(view, self.tensor.shape)
-        self.array, self.nbytes = memory, view.nbytes
+        self.array, self.nbytes, self.pin = memory, view.nbytes, view.pin
         self.address = view.data if view.nbytes else self.core.placeholder.data()
         return 0
 
@@ -104,6 +105,9 @@ cdef class Binding:
                 f"the array for {self.name!r} is on {device_name(view.device)}, "
                 "but the engine needs it on cpu, as a shape tensor"
             )
+        if self.on_host:
+            await_host(view, not self.is_input)
+            view.access = UNTOUCHED
         return view
 
     cdef View current(self):
@@ -116,6 +120,8 @@ cdef class Binding:
                 f"the array for {self.name!r} was resized or given other memory after it was "
                 "bound; bind it again"
             )
+        if view.device == HOST and not self.on_host:
+            require_reachable(view, self.name, self.core.device)
         return view
 
     cdef int check_fit(self, View view, tuple shape) except -1:

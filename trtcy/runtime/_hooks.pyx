@@ -9,11 +9,12 @@ from libc.string cimport memcpy
 from NvInferRuntime cimport DataType, Dims, Handlers, HookState, TensorLocation
 
 from trtcy.abi._dims cimport to_shape
-from trtcy.arrays._device_data cimport DeviceTensorData
+from trtcy.arrays._device_storage cimport mark
+from trtcy.arrays._order cimport note_use, order_after
 from trtcy.arrays._view cimport ALIGNMENT, view_of
 from trtcy.driver._leases cimport lease
 from trtcy.driver._pinned cimport download
-from trtcy.runtime._memory cimport note_use, order_after, require_reachable, usable_view
+from trtcy.runtime._memory cimport require_reachable, usable_view
 
 import math
 
@@ -190,8 +191,7 @@ cdef void _deallocate(HookState state, void* memory, CUstream stream) noexcept w
         hooks.retired.append(view)
         if view in hooks.in_use:
             hooks.in_use.remove(view)
-        if type(view.array) is DeviceTensorData:
-            (<DeviceTensorData>view.array).storage.end_use(stream)
+        note_use([view], mark(hooks.core.device, stream))
         allocator.deallocate_async(view.array, <uintptr_t>stream)
     except BaseException as error:
         if hooks.error is None:

@@ -4,9 +4,9 @@ cimport cython
 from libc.stdint cimport uintptr_t
 from trtcy_execution cimport enqueue, select_profile
 
+from trtcy.arrays._order cimport order_after
 from trtcy.driver._leases cimport lease
 from trtcy.driver._stream cimport borrow_stream, refuse_capture
-from trtcy.runtime._memory cimport order_after
 
 from collections.abc import Iterable
 

@@ -4,12 +4,12 @@ cimport cython
 from cuda cimport CUstream, OwnedEvent, OwnedStream
 from libcpp.vector cimport vector
 
+from trtcy.arrays._order cimport note_use
 from trtcy.arrays._view cimport View, find_overlap
 from trtcy.driver._stream cimport borrow_stream, refuse_capture
 from trtcy.runtime._binding cimport Binding
 from trtcy.runtime._debug cimport new_debug_state
 from trtcy.runtime._hooks cimport new_hooks
-from trtcy.runtime._memory cimport note_use
 from trtcy.runtime._queue cimport new_queue
 from trtcy.runtime._tensors cimport new_tensors
 

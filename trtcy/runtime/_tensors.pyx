@@ -59,7 +59,7 @@ cdef class Tensors:
         binding.address = NULL
         binding.nbytes = 0
         binding.used = False
-        binding.array = None
+        binding.array = binding.pin = None
         return 0
 
     cdef list unspecified(self):

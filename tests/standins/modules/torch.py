@@ -109,6 +109,7 @@ cuda = types.SimpleNamespace(
     stream=lambda stream: _setting("stream", stream),
     synchronize=_synchronize,
     device_count=lambda: 2,
+    is_initialized=lambda: True,
     empty_cache=lambda: None,
     _sleep=_sleep,
 )
@@ -271,6 +272,9 @@ class Tensor(metaclass=_TensorType):
     def requires_grad_(self):
         self.requires_grad = True
         return self
+
+    def is_pinned(self):
+        return self.device.type == "cpu" and self._block is not None
 
     def is_neg(self):
         return False

@@ -1,0 +1,1 @@
+cdef void copy_host(char* to, const char* source, size_t size) noexcept

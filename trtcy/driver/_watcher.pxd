@@ -1,0 +1,4 @@
+from trtcy.driver._work cimport Work
+
+
+cpdef watch(Work work)

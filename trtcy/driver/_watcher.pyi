@@ -1,0 +1,3 @@
+from trtcy.driver._work import Work
+
+def watch(work: Work) -> None: ...
