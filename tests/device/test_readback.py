@@ -136,6 +136,23 @@ def test_a_stalled_readback_holds_up_no_other(tensor):
     assert told == ["free", "stalled"]
 
 
+def test_two_callbacks_may_wait_for_each_other():
+    source, both, told = on_gpu(values(4)), threading.Barrier(2, timeout=30), []
+    first, second = pooled(values(4)), pooled(values(4))
+
+    def wait_for(other):
+        both.wait()
+        other.synchronize()
+        told.append(other)
+
+    stall()
+    first.request_readback(lambda _: wait_for(second), source)
+    second.request_readback(lambda _: wait_for(first), source)
+    assert processes.eventually(lambda: both.n_waiting)
+    second.synchronize()
+    assert processes.eventually(lambda: len(told) == 2)
+
+
 @pytest.mark.parametrize("how", ["close", "drop"])
 @pytest.mark.parametrize("pin", [Shared.pin, lambda tensor: tensor])
 def test_everything_goes_with_a_readback_pending(how, pin):
@@ -205,14 +222,14 @@ stall_on(stream, 1)
 context.enqueue(stream)
 tensor.request_readback(told.append, output)
 future = model.submit(output)
-for use in (tensor.synchronize, tensor.to_numpy, future.result):
+for use in (tensor.synchronize, tensor.to_numpy, future.result, lambda: trtcy.load(sys.argv[1])):
     try:
         use()
-    except trtcy.Error:
+    except (trtcy.CudaError, trtcy.LibraryError):
         print("raised")
 print(told)
 model.close()
 """
     mlp_plan.save(tmp_path / "mlp.plan")
     status, out, err = processes.run(script, tmp_path / "mlp.plan")
-    assert (status, out) == (0, "raised\n" * 3 + "[False]\n"), err
+    assert (status, out) == (0, "raised\n" * 4 + "[False]\n"), err

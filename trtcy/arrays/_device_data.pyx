@@ -150,8 +150,10 @@ cdef DeviceTensorData device_array(DeviceStorage storage, tuple shape, object dt
 
 
 cdef DeviceTensorData _empty(tuple shape, object dtype, Device device):
-    size = math.prod(shape) * dtype.itemsize
-    return device_array(new_storage(device, size, pool_of(device).spare_stream()), shape, dtype)
+    stream = pool_of(device).spare_stream()
+    cdef DeviceStorage storage = new_storage(device, math.prod(shape) * dtype.itemsize, stream)
+    storage.last_use.record(stream)
+    return device_array(storage, shape, dtype)
 
 
 def _restore(values, str device) -> DeviceTensorData:

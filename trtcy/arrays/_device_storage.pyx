@@ -87,10 +87,11 @@ cdef class DeviceStorage:
 
 
 cdef DeviceStorage new_storage(Device device, size_t size, CUstream stream):
+    """Memory for work on `stream`, whose end the caller then records in `last_use`."""
     cdef DeviceStorage storage = DeviceStorage.__new__(DeviceStorage)
     storage.pool = pool_of(device)
+    storage.last_use = OwnedEvent.create(device.native, False)
     storage.memory = storage.pool.allocate(size, stream)
-    storage.last_use = mark(device, stream)
     return storage
 
 

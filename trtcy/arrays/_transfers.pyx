@@ -29,7 +29,7 @@ cdef DeviceTensorData send(View source, tuple shape, object stream, object devic
     cdef PinnedBlock block = None
     cdef const char* data = source.data
     if source.nbytes == 0:
-        return device_array(new_storage(device, 0, handle), shape, source.dtype)
+        return DeviceTensorData._empty(shape, source.dtype, device.ordinal)
     source.pin = find_pin(device, source.data, source.nbytes)
     if source.pin is None:
         await_host(source, False)
@@ -40,9 +40,11 @@ cdef DeviceTensorData send(View source, tuple shape, object stream, object devic
         source.access = READ
         order_after([source], handle, device)
     cdef DeviceStorage storage = new_storage(device, source.nbytes, handle)
-    with nogil:
-        copy_async(device.native, storage.memory.data(), data, source.nbytes, handle)
-    storage.last_use.record(handle)
+    try:
+        with nogil:
+            copy_async(device.native, storage.memory.data(), data, source.nbytes, handle)
+    finally:
+        storage.last_use.record(handle)
     if block is None:
         note_use([source], storage.last_use)
     else:

@@ -53,7 +53,7 @@ def flatten(array: Array, dtype: Any) -> Array:
     dtype = own if dtype is None else sizes.read_dtype(dtype)
     if own not in (dtype, "uint8"):
         raise DTypeError(f"the data is {own}, not {dtype}; only bytes take on another dtype")
-    octets: Array = array.reshape(-1).view("uint8")
+    octets = array.reshape(-1).view("uint8")
     root: Any = array
     while isinstance(root, numpy.ndarray):
         root = root.base
@@ -63,4 +63,5 @@ def flatten(array: Array, dtype: Any) -> Array:
             octets = numpy.asarray(_Loan(octets, memoryview(root)))
         except ValueError:
             raise ClosedError("the memory that the data maps is closed") from None
-    return octets[: octets.size - octets.size % dtype.itemsize].view(dtype)
+    whole: Array = octets[: octets.size - octets.size % dtype.itemsize].view(dtype)
+    return whole

@@ -38,6 +38,8 @@ cdef class Device:
 
 cpdef Device get_device(object name):
     """The device for `"cuda"`, which is the thread's current GPU, or for `"cuda:N"`."""
+    if _count == 1 and _devices and process().alive() and name == "cuda":
+        return _devices[0]
     found = re.fullmatch(r"cuda(?::([0-9]+))?", str(name))
     if found is None:
         raise ArgumentError(f'a GPU is named "cuda" or "cuda:N", not {name!r}')

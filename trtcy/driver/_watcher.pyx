@@ -40,6 +40,18 @@ cpdef watch(Work work):
             arrivals.get().complete()
 
 
+def settle_aside(Work work not None) -> None:
+    """Settle work that has no event on a thread of its own."""
+    def settle():
+        work.settle()
+        _arrived.fetch_add(1)
+
+    try:
+        threading.Thread(target=settle, name="trtcy-cpu").start()
+    except RuntimeError:
+        settle()
+
+
 def _serve(arrivals) -> None:
     global _watching
     cdef list pending = []

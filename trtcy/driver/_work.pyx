@@ -8,6 +8,8 @@ cimport cython
 from libcpp.vector cimport vector
 from posix.unistd cimport getpid
 
+from trtcy.abi._process cimport process
+
 import logging
 import threading
 
@@ -23,9 +25,11 @@ cdef struct Claim:
     void* work  # borrowed
 
 cdef vector[Claim]* _claims = new vector[Claim]()  # the oldest first; under the GIL
+cdef list _notifiers = []  # the threads that are in a callback
 
 
 @cython.final
+@cython.no_gc_clear  # what it holds must outlast the wait in `__dealloc__`
 cdef class Work:
     """Work(finish=None, after=())
 
@@ -37,11 +41,13 @@ cdef class Work:
     def __cinit__(self, finish=None, after=()):
         self.finish = finish
         self.after = list(after)
-        self.settling, self.notifying = threading.RLock(), threading.RLock()
+        self.settling, self.notifying = threading.RLock(), threading.Lock()
         self.process_id = getpid()
 
     def __dealloc__(self) -> None:
         self.drop_claims()
+        if process().alive() and not self.event.ended():  # as after an interrupt
+            self.event.settle()
 
     cdef void claim(self, const char* low, const char* high, bint writes) noexcept:
         """The work must already be ordered after its `rivals`."""
@@ -129,10 +135,15 @@ cdef class Work:
                 self.event.reset()
 
     cpdef complete(self, bint wait=True):
-        """Settle, and notify. If another thread is notifying, `wait` says whether to await it."""
+        """Settle, and notify. If another thread is notifying, `wait` says whether to await it.
+
+        A callback never waits for another, which might be waiting for it.
+        """
+        thread = threading.get_ident()
         self.settle()
-        if not self.settled or not self.notifying.acquire(wait):
+        if not self.settled or not self.notifying.acquire(wait and thread not in _notifiers):
             return
+        _notifiers.append(thread)
         try:
             notify, self.notify = self.notify, None
             if notify is not None:
@@ -140,6 +151,7 @@ cdef class Work:
         except Exception:
             logger.exception("a callback raised an exception")
         finally:
+            _notifiers.remove(thread)
             self.completed = True
             self.notifying.release()
 

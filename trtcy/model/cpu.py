@@ -1,7 +1,6 @@
 """Runs an ONNX model on the CPU, with the same calls and checks as on a GPU."""
 
 import importlib.util
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from trtcy.arrays._order import claim_targets
 from trtcy.arrays._view import View
 from trtcy.arrays.libraries import HOST
 from trtcy.builder.source import OnnxModel
+from trtcy.driver._watcher import settle_aside
 from trtcy.driver._work import Work
 from trtcy.errors import BuildError, ShapeError
 from trtcy.model._runner import Counters, Runner
@@ -71,7 +71,7 @@ class CpuRunner(Runner):
         work = Work(finish)
         claim_targets(work, targets)
         seat.work = work
-        threading.Thread(target=work.settle, name="trtcy-cpu").start()
+        settle_aside(work)
         return results
 
     def _feed(self, inputs: list[View]) -> dict[str, Any]:

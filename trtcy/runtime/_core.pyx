@@ -39,6 +39,8 @@ cdef class Core:
         if plan.line == "rtx" and plan.version[:2] != self.library.version[:2]:
             raise _refusal(self, plan, "the versions differ")
         with nogil:
+            # First, so that a broken CUDA context is not taken for a bad plan.
+            self.placeholder = Memory.on_device(device.native, 256)
             runtime = IRuntime.createInferRuntime(self.library.native, device.native)
         try:
             with nogil:
@@ -49,7 +51,6 @@ cdef class Core:
             self.library.flush_log()
         with nogil:
             self.kernels = self.engine.createRuntimeCache()
-            self.placeholder = Memory.on_device(device.native, 256)
         self.kernels_lock = threading.RLock()  # a callback may use another context
 
         profiles = self.engine.getNbOptimizationProfiles()
