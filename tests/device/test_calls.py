@@ -295,8 +295,12 @@ def test_shape_tensor_costs_no_wait(reshape_plan):  # C9
         for shape in shapes:
             model(given, shape)
         stall(2)
-        results = [model(given, shape) for shape in shapes]
-        assert not torch.cuda.current_stream().query()
+        stall_ends = trtcy.Event()
+        stall_ends.record(torch.cuda.current_stream())
+        results = [model(given, shape) for shape in shapes]  # at new addresses
+        for shape in shapes * 20:  # at the same ones, for long enough to deserve a capture
+            model(given, shape)
+        assert not stall_ends.query()
         for shape, y in zip(shapes, results, strict=True):
             assert_equal(y, -x.reshape(shape))
 

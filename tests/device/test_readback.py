@@ -203,7 +203,9 @@ def test_a_failure_is_told_and_nobody_reads_its_remains(tensor, mlp, function):
     assert_equal(tensor.to_numpy(), x)
 
 
-def test_a_fault_on_the_gpu_fails_all_that_is_pending(mlp_plan, tmp_path):
+def test_a_fault_on_the_gpu_fails_all_that_is_pending(mlp_plan, tmp_path, pytestconfig):
+    if hasattr(pytestconfig, "workerinput") and not pytestconfig.getoption("standins"):
+        pytest.skip("a fault can hang the stalls of other processes on this GPU; run it without -n")
     script = """
 import logging
 from tests.device.contexts import stall_on

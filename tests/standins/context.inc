@@ -10,6 +10,7 @@ struct Context : Object {
     void* scratch = nullptr;
     int64_t scratch_size = 0;
     std::map<std::string, Shape> enqueued_shapes;
+    std::string enqueued_values;  // of the shape tensors
     long remembered = 0;  // TensorRT-RTX keeps memory for each change of shape
 
     std::string name;
@@ -138,6 +139,12 @@ bool enqueue(Context* self, void* stream) try {
     for (auto const& port : network->ports) {
         if (!self->addresses[port.name] && !self->allocators[port.name]) throw std::runtime_error("no address for " + port.name);
     }
+    std::string values;
+    for (auto const& port : network->ports) {
+        if (!port.is_input || !port.is_shape_tensor) continue;
+        values.append(static_cast<char*>(self->addresses[port.name]), volume(port.shape) * size_of(port.type));
+    }
+    if (std::exchange(self->enqueued_values, values) != values) check(synchronize(stream));
     int64_t const needed = self->scratch_needed();
     if (self->scratch_size < needed) throw std::runtime_error("too little device memory");
 

@@ -46,6 +46,7 @@ cdef class Lane:
     cdef int resolve(self, Form form) except -1
     cdef int run(self, Form form, list views, CUstream stream, Seat seat) except -1
     cdef int submit(self, Form form, CUstream stream) except -1
+    cdef bint would_wait(self, Form form, CUstream stream) except -1
     cdef int run_plainly(self, LaneContext context, Form form, CUstream stream) except -1
     cdef int capture(self, bytes key, Form form, bint relay, CUstream stream) except -1
     cdef bint record(self, Replay replay, LaneContext context, Form form, bint relay) except -1

@@ -6,7 +6,7 @@ kept in one order. One thread holds the lane for the whole of a call.
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cuda cimport CUfunction, NativeDevice
+from cuda cimport CUfunction, NativeDevice, query
 from libc.string cimport memcpy
 from trtcy_execution cimport enqueue, select_profile
 
@@ -60,7 +60,7 @@ cdef class Lane:
         limit = GRAPH_LIMIT_WITH_CONTEXTS if self.context_per_graph else GRAPH_LIMIT
         self.replays = Replays(limit if graphs and profiler is None else 0, core.specializes)
         self.timeline.open(core.device.native)
-        if self.replays.limit:  # loading it waits for the whole GPU, which a call must not
+        if self.replays.limit:  # CUDA may wait for the whole GPU to load it, which a call must not
             core.device.copy_kernel()
 
     def __dealloc__(self) -> None:
@@ -227,7 +227,7 @@ cdef class Lane:
 
         cdef Replay replay = replays.find(key)
         if replay is not None:
-            if replays.is_stale(replay):
+            if replays.is_stale(replay) and not self.would_wait(form, stream):
                 return self.capture(key, form, False, stream)
             with nogil:
                 replay.graph.launch(stream)
@@ -235,11 +235,14 @@ cdef class Lane:
             return 0
 
         replay = replays.find(form.key) if form.relayable else None
+        # With shape tensors the relay comes first, so that new addresses need no plain enqueue.
+        cdef bint relay_first = form.relayable and len(form.values) > 0
         needed = CALLS_FOR_GRAPH if replay is None else CALLS_TO_BYPASS_RELAY
         if replays.sight(key) >= needed and replays.may_capture():
-            return self.capture(key, form, False, stream)
+            if not (relay_first if replay is None else self.would_wait(form, stream)):
+                return self.capture(key, form, False, stream)
         if replay is not None:
-            if replays.is_stale(replay):
+            if replays.is_stale(replay) and not self.would_wait(form, stream):
                 return self.capture(form.key, form, True, stream)
             self.plan_copies(form)
             with nogil:
@@ -247,9 +250,17 @@ cdef class Lane:
                 replay.graph.launch(stream)
             self.counters.relayed += 1
             return 0
-        if form.relayable and replays.sight(form.key) >= CALLS_FOR_RELAY and replays.may_capture():
+        needed = CALLS_FOR_GRAPH if relay_first else CALLS_FOR_RELAY
+        if form.relayable and replays.sight(form.key) >= needed and replays.may_capture():
             return self.capture(form.key, form, True, stream)
         return self.run_plainly(self.context(form.profile), form, stream)
+
+    cdef bint would_wait(self, Form form, CUstream stream) except -1:
+        """TensorRT's enqueue waits for its stream when a shape tensor's values have changed."""
+        if not form.values:
+            return False
+        unchanged = not self.context_per_graph and self.context(form.profile).form is form
+        return not (unchanged or query(self.core.device.native, stream))
 
     cdef int run_plainly(self, LaneContext context, Form form, CUstream stream) except -1:
         self.set_shapes(context, form)
