@@ -88,9 +88,10 @@ def main(dtype: str = "float16") -> int:
     }
     plain, staged, _, from_pageable, from_pinned = loops
     expected = numpy.array(list(loops[plain][0](pageable)))
-    for loop, batches in loops.values():
+    tolerance = abs(expected).max() / 200
+    for name, (loop, batches) in loops.items():
         results = numpy.array([numpy.asarray(y) for y in loop(batches)])
-        numpy.testing.assert_allclose(results, expected, atol=abs(expected).max() / 200)
+        numpy.testing.assert_allclose(results, expected, atol=tolerance, err_msg=name)
 
     x, y = pinned[0].to_device(), trtcy.DeviceTensorData.empty(OUTPUT, "float32")
     stages = {

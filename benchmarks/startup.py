@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import common
-from examples.demo import DIMS, fetch
+from examples.minilm import DIMS, fetch
 
 ROUNDS, TARGET = 3, 0.25
 # The time includes starting CUDA, opening TensorRT, and trtcy's own imports.
