@@ -122,9 +122,11 @@ def test_device_arrays_keep_their_order_across_streams(mlp, pair, stream):
 def test_a_context_binds_pinned_aligned_ones(context, stream):
     x, whole = values(2, 8), Shared.empty(256, "float32")
     given, out = Shared((2, 8), whole), Shared((2, 8), whole, 64)
-    given.upload(x)
+    given.upload(-x)
     bind(context, given, out)
-    stall_on(stream, 0.2)
+    context.enqueue(stream)  # a first run loads the kernels, for which CUDA may wait
+    given.upload(x)
+    stall_on(stream)
     context.enqueue(stream)
     assert given.readback_done and not out.readback_done
     given.upload(-x)
