@@ -8,9 +8,8 @@ import numpy
 
 from trtcy import dtypes
 from trtcy.errors import ArgumentError, BoundsError, DTypeError, ShapeError
+from trtcy.profiles import MAX_RANK
 from trtcy.values import Shape
-
-_MAX_RANK = 8  # TensorRT's
 
 
 def read_dtype(given: Any) -> numpy.dtype[Any]:
@@ -33,7 +32,7 @@ def read_shape(given: Any, dtype: numpy.dtype[Any]) -> Shape:
     except TypeError:
         raise ShapeError(f"{given!r} is not a shape") from None
     extent = math.prod(size or 1 for size in shape) * dtype.itemsize
-    if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or extent >= 1 << 63:
+    if len(shape) > MAX_RANK or min(shape, default=0) < 0 or extent >= 1 << 63:
         raise ShapeError(f"a tensor cannot have the shape {shape}")
     return shape
 

@@ -51,11 +51,11 @@ class CpuRunner(Runner):
     def start(
         self, inputs: list[View], targets: list[View | None] | None, lead: View, seat: Seat
     ) -> list[Any]:
-        # Libraries keep modes for each thread, so the other thread sees only NumPy arrays.
-        feed = {name: array.copy() for name, array in self._feed(inputs).items()}
         given = targets or [None] * len(self.outputs)
         if not all(target.contiguous for target in given if target):
             return super().start(inputs, targets, lead, seat)
+        # Libraries keep modes for each thread, so the other thread sees only NumPy arrays.
+        feed = {name: array.copy() for name, array in self._feed(inputs).items()}
         aliases = [each and each.kind.library.to_numpy(each.array, each.dtype) for each in given]
         results = [target and target.array for target in given]
 
