@@ -124,7 +124,7 @@ def test_a_context_binds_pinned_aligned_ones(context, stream):
     given, out = Shared((2, 8), whole), Shared((2, 8), whole, 64)
     given.upload(-x)
     bind(context, given, out)
-    context.enqueue(stream)  # a first run loads the kernels, for which CUDA may wait
+    context.enqueue(stream)  # the first in a process can outlast a stall
     given.upload(x)
     stall_on(stream)
     context.enqueue(stream)
