@@ -4,6 +4,7 @@ import gc
 import importlib.util
 import multiprocessing
 import pickle
+import threading
 from multiprocessing.shared_memory import SharedMemory
 
 import hypothesis
@@ -18,6 +19,7 @@ from tests.device.tensors import assert_equal, blank, on_gpu, on_host, stall, to
 from tests.models import mlp_result, values
 from tests.pipelines import pooled
 from tests.sharing import Shared
+from trtcy.driver import _leases
 
 
 def on_device(array, stream=None):
@@ -216,6 +218,32 @@ def test_a_loader_process_fills_a_pinned_batch(wide):
         assert_equal(wide(batch, out=blank(2000, 8)), mlp_result(x))
     segment.close()
     segment.unlink()
+
+
+@pytest.fixture
+def eager_sweeps():
+    """Does the lease thread's job without its pauses."""
+    stop = threading.Event()
+
+    def sweep():
+        while not stop.wait(1e-5):
+            _leases.sweep()
+
+    (thread := threading.Thread(target=sweep)).start()
+    yield
+    stop.set()
+    thread.join()
+
+
+def test_a_closed_tensor_has_let_go_of_its_storage(wide, eager_sweeps):
+    """Even if another thread is releasing the call's hold at that moment."""
+    x, out, octets = values(2000, 8), blank(2000, 8), bytearray(2000 * 8 * 4)
+    for _ in range(200):
+        with Shared(x.shape, octets, dtype="float32").pin() as batch:
+            batch.upload(x)
+            assert_equal(wide(batch, out=out), mlp_result(x))
+        octets.append(0)  # a BufferError while anything holds it
+        octets.pop()
 
 
 def test_a_forked_child():

@@ -48,6 +48,8 @@ cdef class Work:
         self.drop_claims()
         if process().alive() and not self.event.ended():  # as after an interrupt
             self.event.settle()
+        # Destroying the event releases the GIL, and with no claim left nobody would wait for this.
+        self.held = None
 
     cdef void claim(self, const char* low, const char* high, bint writes) noexcept:
         """The work must already be ordered after its `rivals`."""
