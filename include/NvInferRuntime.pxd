@@ -122,6 +122,7 @@ cdef extern from "trtcy/runtime.hpp" namespace "trtcy::nvinfer1" nogil:
         int32_t getNbOptimizationProfiles() except +translate
         int32_t getNbAuxStreams() except +translate
         ProfilingVerbosity getProfilingVerbosity() except +translate
+        bool isRefittable() except +translate
         bool isDebugTensor(const char*) except +translate
         const char* getIOTensorName(int32_t) except +translate
         Dims getTensorShape(const char*) except +translate
@@ -148,3 +149,18 @@ cdef extern from "trtcy/runtime.hpp" namespace "trtcy::nvinfer1" nogil:
         @staticmethod
         IRuntime createInferRuntime(NativeLibrary*, const NativeDevice*) except +translate
         ICudaEngine deserializeCudaEngine(const void*, size_t) except +translate
+
+cdef extern from "trtcy/refitter.hpp" namespace "trtcy::nvinfer1" nogil:
+    ctypedef struct Weights:
+        DataType type
+        const void* values
+        int64_t count
+
+    cdef cppclass IRefitter:
+        @staticmethod
+        IRefitter createInferRefitter(const ICudaEngine&) except +translate
+        vector[string] getAllWeights() except +translate
+        vector[string] getMissingWeights() except +translate
+        Weights getWeightsPrototype(const char*) except +translate
+        void setNamedWeights(const char*, Weights) except +translate
+        void refitCudaEngine() except +translate

@@ -1,3 +1,4 @@
+from libc.stdint cimport uint64_t
 from libcpp cimport bool
 from trtcy_abi cimport Process, translate
 
@@ -24,14 +25,22 @@ cdef extern from "trtcy/cuda.hpp" namespace "trtcy" nogil:
         const Driver* driver
         CUcontext context
 
+    cdef cppclass Relaxed:
+        Relaxed(const NativeDevice*)
+
 cdef extern from "trtcy/resources.hpp" namespace "trtcy" nogil:
     bool is_capturing(const NativeDevice*, CUstream) except +translate
+    uint64_t capture_id(const NativeDevice*, CUstream) except +translate
+    void tie_to_capture(
+        const NativeDevice*, CUstream, void (*ended)(void*) noexcept nogil, void* data
+    ) except +translate
     bool belongs_to(const NativeDevice*, CUstream) except +translate
     bool query(const NativeDevice*, CUstream) except +translate
     void synchronize(const NativeDevice*, CUstream) except +translate
     void synchronize_device(const NativeDevice*) except +translate
     bool is_pinned(const NativeDevice*, const char*, size_t) except +translate
     void copy_async(const NativeDevice*, void*, const void*, size_t, CUstream) except +translate
+    void zero_async(const NativeDevice*, void*, size_t, CUstream) except +translate
 
     cdef cppclass OwnedStream:
         @staticmethod

@@ -63,6 +63,7 @@ cdef extern from "trtcy/library.hpp" namespace "trtcy" nogil:
         int32_t version
         Slots slots
         void* create_runtime
+        void* create_refitter
         void* create_builder
         Log log
         void define_callbacks() except +translate

@@ -40,7 +40,8 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (config.getoption("standins") and collection_path.name == "host") or None
+    needs_real_libraries = collection_path.name in ("host", "frameworks")
+    return (config.getoption("standins") and needs_real_libraries) or None
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from trtcy.errors import (
     DTypeError,
     Error,
     LibraryError,
+    MismatchError,
     OutOfMemoryError,
     PlanError,
     ShapeError,
@@ -26,6 +27,8 @@ from trtcy.errors import (
 )
 
 if TYPE_CHECKING:
+    from trtcy import jax as jax
+    from trtcy import torch as torch
     from trtcy.arrays._device_data import DeviceTensorData
     from trtcy.arrays._shared import SharedArrayTensorData
     from trtcy.builder.algorithms import (
@@ -38,7 +41,8 @@ if TYPE_CHECKING:
     from trtcy.builder.layers import LayerTensorMetadata, NetworkLayer
     from trtcy.builder.network import Network
     from trtcy.driver._stream import Event, Stream
-    from trtcy.model.model import Model, Report, load
+    from trtcy.model.model import Model, load
+    from trtcy.model.report import Report
     from trtcy.plan import Plan
     from trtcy.runtime._context import ExecutionContext
     from trtcy.runtime._engine import Engine
@@ -92,7 +96,7 @@ _HOMES = {
     "Profiler": "runtime.protocols",
     "Readiness": "runtime.snapshots",
     "RecordedErrors": "runtime.snapshots",
-    "Report": "model.model",
+    "Report": "model.report",
     "ShapeRange": "values",
     "SharedArrayTensorData": "arrays._shared",
     "Stream": "driver._stream",
@@ -134,6 +138,7 @@ __all__ = [
     "LayerProfile",
     "LayerTensorMetadata",
     "LibraryError",
+    "MismatchError",
     "Model",
     "Network",
     "NetworkLayer",
@@ -165,6 +170,8 @@ __all__ = [
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name: str) -> Any:
+        if name in ("jax", "torch"):  # which import those libraries, so `*` leaves them out
+            return importlib.import_module(f"trtcy.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'trtcy' has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"trtcy.{_HOMES[name]}"), name)

@@ -45,6 +45,10 @@ class OutOfMemoryError(CudaError, MemoryError):
     """Device or pinned memory ran out."""
 
 
+class MismatchError(Error, RuntimeError):
+    """A compiled module no longer computes what its source does."""
+
+
 class ClosedError(Error, ValueError):
     """The object was used after `close`."""
 

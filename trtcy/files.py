@@ -29,11 +29,12 @@ class Content(NamedTuple):
 
     data: bytes
     path: Path | None
+    name: str = "the model in memory"
 
     @property
     def label(self) -> str:
         """What to call it in a message."""
-        return repr(str(self.path)) if self.path else "the model in memory"
+        return repr(str(self.path)) if self.path else self.name
 
 
 def impostor(head: bytes) -> str | None:

@@ -15,6 +15,7 @@ struct CUgraphExec_st;
 struct CUgraphNode_st;
 struct CUmemPoolHandle_st;
 struct CUstream_st;
+struct CUuserObject_st;
 
 namespace trtcy {
 
@@ -26,6 +27,7 @@ using CUgraphExec = CUgraphExec_st*;
 using CUgraphNode = CUgraphNode_st*;
 using CUmemoryPool = CUmemPoolHandle_st*;
 using CUstream = CUstream_st*;
+using CUuserObject = CUuserObject_st*;
 
 // The signatures below are those of this CUDA version, which cuGetProcAddress is asked for.
 constexpr int kDriverApiVersion = 12000;
@@ -60,6 +62,7 @@ struct KernelNodeParams {
     X(cuGraphExecKernelNodeSetParams, CUgraphExec, CUgraphNode, KernelNodeParams const*)         \
     X(cuGraphInstantiateWithFlags, CUgraphExec*, CUgraph, unsigned long long)                    \
     X(cuGraphLaunch, CUgraphExec, CUstream)                                                      \
+    X(cuGraphRetainUserObject, CUgraph, CUuserObject, unsigned, unsigned)                        \
     X(cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,    \
       unsigned, CUstream, void**, void**)                                                        \
     X(cuMemAlloc, void**, size_t)                                                                \
@@ -71,6 +74,7 @@ struct KernelNodeParams {
     X(cuMemHostRegister, void*, size_t, unsigned)                                                \
     X(cuMemHostUnregister, void*)                                                                \
     X(cuMemcpyAsync, void*, void const*, size_t, CUstream)                                       \
+    X(cuMemsetD8Async, void*, unsigned char, size_t, CUstream)                                   \
     X(cuPointerGetAttribute, void*, int, void const*)                                            \
     X(cuStreamBeginCapture, CUstream, int)                                                       \
     X(cuStreamCreate, CUstream*, unsigned)                                                       \
@@ -82,7 +86,8 @@ struct KernelNodeParams {
     X(cuStreamQuery, CUstream)                                                                   \
     X(cuStreamSynchronize, CUstream)                                                             \
     X(cuStreamWaitEvent, CUstream, CUevent, unsigned)                                            \
-    X(cuThreadExchangeStreamCaptureMode, int*)
+    X(cuThreadExchangeStreamCaptureMode, int*)                                                   \
+    X(cuUserObjectCreate, CUuserObject*, void*, void (*)(void*), unsigned, unsigned)
 
 struct Driver {
     Process* process = nullptr;

@@ -16,6 +16,7 @@ struct Library {
     int32_t version = 0;
     Slots slots{};
     void* create_runtime = nullptr;
+    void* create_refitter = nullptr;
     void* create_builder = nullptr;  // null in a lean library
     Log log;
     Callback logger{&log};

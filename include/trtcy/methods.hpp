@@ -16,6 +16,12 @@ struct Dims {
     int64_t d[8];
 };
 
+struct Weights {
+    int32_t type;  // a DataType
+    void const* values;
+    int64_t count;
+};
+
 struct InterfaceInfo {
     char const* kind;
     int32_t major, minor;
@@ -101,7 +107,14 @@ using TensorFormats = uint32_t;
     X(VCudaEngine, getTensorShape, Dims(char const*)) \
     X(VCudaEngine, getTensorVectorizedDimV2, int32_t(char const*, int32_t)) \
     X(VCudaEngine, isDebugTensor, bool(char const*)) \
+    X(VCudaEngine, isRefittable, bool()) \
     X(VCudaEngine, isShapeInferenceIO, bool(char const*)) \
+    X(VRefitter, getAllWeights, int32_t(int32_t, char const**)) \
+    X(VRefitter, getMissingWeights, int32_t(int32_t, char const**)) \
+    X(VRefitter, getWeightsPrototype, Weights(char const*)) \
+    X(VRefitter, refitCudaEngine, bool()) \
+    X(VRefitter, setErrorRecorder, void(IErrorRecorder*)) \
+    X(VRefitter, setNamedWeights, bool(char const*, Weights)) \
     X(VRuntimeConfig, createRuntimeCache, IRuntimeCache*()) \
     X(VRuntimeConfig, getExecutionContextAllocationStrategy, ExecutionContextAllocationStrategy()) \
     X(VRuntimeConfig, setExecutionContextAllocationStrategy, void(ExecutionContextAllocationStrategy)) \
@@ -212,6 +225,10 @@ using TensorFormats = uint32_t;
     X(IParser, getError, IParserError const*(int)) \
     X(IParser, getNbErrors, int()) \
     X(IParser, parse, bool(void const*, size_t, char const*)) \
+    X(IParserRefitter, destructor, void()) \
+    X(IParserRefitter, getError, IParserError const*(int32_t)) \
+    X(IParserRefitter, getNbErrors, int32_t()) \
+    X(IParserRefitter, refitFromBytes, bool(void const*, size_t, char const*)) \
     X(IParserError, desc, char const*()) \
     X(IParserError, node, int()) \
     X(IParserError, nodeName, char const*()) \

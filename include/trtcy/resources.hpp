@@ -49,6 +49,30 @@ inline bool is_capturing(Device const* device, CUstream stream) {
     return status != 0;
 }
 
+// A number for the capture that the stream is part of, or 0.
+inline uint64_t capture_id(Device const* device, CUstream stream) {
+    if (!is_capturing(device, stream)) return 0;
+    Use cuda(device);
+    int status = 0;
+    uint64_t id = 0;
+    TRTCY_CUDA(cuda, cuStreamGetCaptureInfo, stream, &status, &id, nullptr, nullptr, nullptr);
+    if (status != /* active */ 1) throw Failure("CudaError", "the stream's capture has failed");
+    return id + 1;
+}
+
+// Has CUDA call `ended` once the graph that the stream is captured into, its copies and their
+// launches are all gone.
+inline void tie_to_capture(Device const* device, CUstream stream, void (*ended)(void*),
+                           void* data) {
+    Use cuda(device);
+    int status = 0;
+    CUgraph graph = nullptr;
+    CUuserObject object;
+    TRTCY_CUDA(cuda, cuStreamGetCaptureInfo, stream, &status, nullptr, &graph, nullptr, nullptr);
+    TRTCY_CUDA(cuda, cuUserObjectCreate, &object, data, ended, 1, /* asynchronous */ 1);
+    TRTCY_CUDA(cuda, cuGraphRetainUserObject, graph, object, 1, /* move */ 1);
+}
+
 inline bool belongs_to(Device const* device, CUstream stream) {
     if (is_default(stream)) return true;
     Use cuda(device);
@@ -95,6 +119,11 @@ inline void copy_async(Device const* device, void* to, void const* from, size_t 
                        CUstream stream) {
     Use cuda(device);
     TRTCY_CUDA(cuda, cuMemcpyAsync, to, from, size, stream);
+}
+
+inline void zero_async(Device const* device, void* data, size_t size, CUstream stream) {
+    Use cuda(device);
+    TRTCY_CUDA(cuda, cuMemsetD8Async, data, 0, size, stream);
 }
 
 // A stream that does not synchronize with the default stream.

@@ -35,7 +35,9 @@ struct Operation {
     Point after;
     uint64_t ticket = 0;
 };
-using Graph = std::deque<Operation>;
+struct Graph : std::deque<Operation> {
+    std::vector<std::shared_ptr<void>> user_objects;
+};
 struct Stream {
     intptr_t context = 0;
     std::deque<Operation> queue;
@@ -43,6 +45,7 @@ struct Stream {
     std::unique_ptr<Graph> capture;
     bool invalidated = false;
     intptr_t newest_node = 0;
+    uint64_t capture_id = 0;
 };
 struct Failure {
     int status, skip, times;
@@ -240,6 +243,7 @@ int cuMemHostUnregister(char* data) {
 int cuPointerGetAttribute(uintptr_t* value, int attribute, char* data) {
     ENTER;
     if (!standin::reachable(data, 1)) return kInvalid;
+    if (attribute == 9) return *reinterpret_cast<int*>(value) = 0, kOk;  // the GPU's ordinal
     auto const block = std::prev(state.memory.upper_bound(data));
     *value = attribute == 11 ? uintptr_t(block->first) : attribute == 12 ? block->second.first : uintptr_t(data);
     return kOk;
@@ -258,6 +262,10 @@ int cuCtxSynchronize() {
 int cuMemcpyAsync(void* to, void const* from, size_t size, void* stream) {
     ENTER;
     return push(stream, {[=] { return copy(to, from, size); }});
+}
+int cuMemsetD8Async(void* data, unsigned char value, size_t size, void* stream) {
+    ENTER;
+    return push(stream, {[=] { return standin::reachable(data, size) ? (std::memset(data, value, size), kOk) : kIllegalAddress; }});
 }
 int cuLaunchKernel(void*, unsigned x, unsigned y, unsigned, unsigned threads, unsigned, unsigned, unsigned,
                    void* stream, void** parameters, void**) {
@@ -312,6 +320,7 @@ int cuStreamBeginCapture(void* handle, int) {
     if (uintptr_t(handle) <= 1 || find(handle)->capture) return kCapturing;
     find(handle)->capture = std::make_unique<Graph>();
     find(handle)->invalidated = false;
+    find(handle)->capture_id = ++state.tickets;
     standin::count("captures", 1);
     return kOk;
 }
@@ -323,9 +332,19 @@ int cuStreamEndCapture(void* handle, Graph** graph) {
     return find(handle)->invalidated ? kInvalidated : make(graph, "graphs", *captured);
 }
 int cuStreamIsCapturing(void* stream, int* status) { ENTER; return *status = bool(find(stream)->capture), kOk; }
-int cuStreamGetCaptureInfo(void* stream, int* status, void*, void*, intptr_t** nodes, size_t* count) {
+int cuStreamGetCaptureInfo(void* stream, int* status, uint64_t* id, Graph** graph, intptr_t** nodes, size_t* count) {
     ENTER;
-    return *status = 1, *nodes = &find(stream)->newest_node, *count = 1, kOk;
+    if (id) *id = find(stream)->capture_id;
+    if (graph) *graph = find(stream)->capture.get();
+    if (nodes) *nodes = &find(stream)->newest_node, *count = 1;
+    return *status = find(stream)->invalidated ? 2 : 1, kOk;
+}
+int cuUserObjectCreate(std::shared_ptr<void>** object, void* data, void (*destroy)(void*), unsigned, unsigned) {
+    return *object = new std::shared_ptr<void>(data, destroy), kOk;
+}
+int cuGraphRetainUserObject(Graph* graph, std::shared_ptr<void>* object, unsigned, unsigned) {
+    graph->user_objects.push_back(*object);
+    return delete object, kOk;
 }
 int cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, uint64_t) {
     ENTER;
@@ -337,6 +356,7 @@ int cuGraphLaunch(Graph* graph, void* stream) {
     ENTER;
     if (int status = refuse_capturing(*find(stream))) return status;
     for (auto const& operation : *graph) push(stream, operation);
+    if (!graph->user_objects.empty()) push(stream, {[held = graph->user_objects] { return kOk; }});
     return kOk;
 }
 struct KernelParameters {
@@ -414,7 +434,8 @@ int cuGetProcAddress_v2(char const* name, void** function, int, uint64_t, int* s
         F(cuStreamEndCapture), F(cuStreamIsCapturing), F(cuStreamGetCaptureInfo), F(cuGraphInstantiateWithFlags),
         F(cuGraphDestroy), F(cuGraphExecDestroy), F(cuGraphLaunch), F(cuGraphExecKernelNodeSetParams),
         F(cuMemPoolCreate), F(cuMemPoolSetAttribute), F(cuMemAllocFromPoolAsync), F(cuMemFreeAsync),
-        F(cuMemHostRegister), F(cuMemHostUnregister), F(cuCtxSynchronize)};
+        F(cuMemHostRegister), F(cuMemHostUnregister), F(cuCtxSynchronize), F(cuMemsetD8Async),
+        F(cuUserObjectCreate), F(cuGraphRetainUserObject)};
     auto found = functions.find(name);
     *function = found == functions.end() ? nullptr : found->second;
     if (status) *status = *function ? 0 : 1;

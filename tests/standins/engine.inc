@@ -5,7 +5,7 @@ struct Engine : Object {
     std::vector<Ranges> profiles;
     int verbosity;
     std::set<std::string> debug_tensors;
-    bool debug_unfused = false;
+    bool debug_unfused = false, refittable = false;
     std::vector<int32_t> narrow_values;
     mutable std::atomic<int> new_shapes{0};
 

@@ -46,6 +46,7 @@ Engine* deserialize(Object* runtime, char const* data, size_t size) {
             return self->port(name).format.width > 1 ? self->port(name).format.width : -1;
         }},
         {"getProfilingVerbosity", [](Engine* self) { return self->verbosity; }},
+        {"isRefittable", [](Engine* self) { return self->refittable; }},
         {"getNbAuxStreams", [](Engine* self) { return self->aux_streams(); }},
         {"isDebugTensor", [](Engine* self, char const* name) { return self->debug_tensors.count(name) > 0; }},
         {"getProfileShape", [](Engine* self, char const* name, int profile, int bound) {

@@ -8,7 +8,7 @@ cdef class Library:
     cdef readonly object table
     cdef object _parser
 
-    cdef void* parser_entry(self) except NULL
+    cdef void* parser_entry(self, str name) except NULL
     cpdef list flush_log(self)
 
 

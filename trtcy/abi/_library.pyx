@@ -59,6 +59,7 @@ cdef class Library:
         self.native.name = describe_version(self.line, self.version).encode()
         self.native.version = number
         self.native.create_runtime = _symbol(shared, "createInferRuntime_INTERNAL")
+        self.native.create_refitter = _symbol(shared, "createInferRefitter_INTERNAL")
         self.native.create_builder = _symbol(shared, "createInferBuilder_INTERNAL")
         for index in range(kMethodCount):
             method = declaration(index)
@@ -66,14 +67,14 @@ cdef class Library:
             self.native.slots[index] = -1 if slot is None else slot
         self.native.define_callbacks()
 
-    cdef void* parser_entry(self) except NULL:
+    cdef void* parser_entry(self, str name) except NULL:
         if self.table.parser_version is None:
             raise UnsupportedError(f"the table of {self.table} was made without NvOnnxParser.h")
         if self._parser is None:
             self._parser = locate.open_parser(self.path, self.line)
-        cdef void* entry = _symbol(self._parser, "createNvOnnxParser_INTERNAL")
+        cdef void* entry = _symbol(self._parser, name)
         if entry == NULL:
-            raise LibraryError(f"the ONNX parser beside {self.path} has no entry point")
+            raise LibraryError(f"the ONNX parser beside {self.path} has no {name}")
         return entry
 
     cpdef list flush_log(self):

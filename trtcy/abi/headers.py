@@ -16,9 +16,9 @@ from trtcy.errors import LibraryError
 CLASSES = """
     VHostMemory VRuntime VCudaEngine VExecutionContext VEngineInspector VRuntimeConfig
     VRuntimeCache VBuilder VBuilderConfig VNetworkDefinition VOptimizationProfile VTensor VLayer
-    VTimingCache VAlgorithm VAlgorithmContext VAlgorithmIOInfo VAlgorithmVariant
+    VTimingCache VAlgorithm VAlgorithmContext VAlgorithmIOInfo VAlgorithmVariant VRefitter
     IVersionedInterface ILogger IErrorRecorder IProgressMonitor IProfiler IOutputAllocator
-    IGpuAllocator IDebugListener IAlgorithmSelector IParser IParserError
+    IGpuAllocator IDebugListener IAlgorithmSelector IParser IParserError IParserRefitter
 """.split()  # noqa: SIM905
 ENUMS = """
     APILanguage BuilderFlag DataType ErrorCode ExecutionContextAllocationStrategy

@@ -17,8 +17,7 @@ cdef int await_host(View view, bint writes) except -1:
 
 cdef int order_after(list views, CUstream stream, Device device) except -1:
     """Make later work on `stream` follow the work that is queued for the arrays elsewhere."""
-    cdef View view, foreign = None
-    cdef CUstream producer = stream
+    cdef View view
     for view in views:
         if view.device == HOST:
             if view.access != UNTOUCHED:
@@ -28,14 +27,32 @@ cdef int order_after(list views, CUstream stream, Device device) except -1:
         elif view.kind.is_own:
             view.uses = (<DeviceStorage>view.owner).uses
             (<DeviceStorage>view.owner).begin_use(stream)
-        else:
-            foreign = view
-    if foreign is not None:
-        producer = foreign.kind.current_stream(foreign.device)
-    if producer != stream:
-        refuse_capture(device, producer)
-        mark(device, producer).precede(stream)
+    join_libraries(views, None, stream, device, True)
     return 0
+
+
+cdef bint join_libraries(
+    list views, object library, CUstream stream, Device device, bint before
+) except -1:
+    """Put the current streams of the arrays' libraries `before` `stream`, or after it.
+
+    `stream` is that of `library`. Says whether there was another.
+    """
+    cdef View view
+    cdef CUstream other
+    cdef bint joined = False
+    cdef object latest = library
+    for view in views:
+        if view.device == HOST or view.kind.is_own:
+            continue
+        if view.kind.library is library or view.kind.library is latest:
+            continue
+        latest, other = view.kind.library, view.kind.current_stream(view.device)
+        if other != stream:
+            refuse_capture(device, other)
+            mark(device, other if before else stream).precede(stream if before else other)
+            joined = True
+    return joined
 
 
 cdef int note_use(list views, OwnedEvent done) except -1:

@@ -1,5 +1,5 @@
 from cuda cimport CUstream
-from dlpack cimport DLPackExchangeAPI
+from dlpack cimport DLPackExchangeAPI, DLTensor
 from libc.stdint cimport int64_t
 
 from trtcy.driver._work cimport Work
@@ -20,7 +20,7 @@ cdef enum Access:
 
 cdef class Kind:
     cdef readonly object library
-    cdef bint is_numpy, is_own
+    cdef bint is_numpy, is_torch, is_own
     cdef const DLPackExchangeAPI* exchange
 
     cdef CUstream current_stream(self, int device) except? NULL
@@ -62,6 +62,8 @@ cdef class OwnArray:
     cdef void forget_failure(self) noexcept
 
 
-cdef int register(object array_type, object library) except -1
+cpdef int register(object array_type, object library) except -1
+cdef bint is_known(object array) except -1
 cdef View view_of(object array, str name)
+cdef object dtype_of(const DLTensor* tensor)
 cdef tuple find_overlap(list read, list written)

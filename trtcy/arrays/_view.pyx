@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
-from dlpack cimport DLTensor, kDLCPU, kDLCUDA, kDLCUDAHost
+from dlpack cimport kDLCPU, kDLCUDA, kDLCUDAHost
 from libc.stdint cimport uintptr_t
 from libcpp.algorithm cimport sort
 from libcpp.utility cimport pair
@@ -27,9 +27,10 @@ cdef class Kind:
         cdef const DLPackExchangeAPI* exchange
         self.library = library
         self.is_numpy = library is libraries.NUMPY
+        self.is_torch = isinstance(library, libraries.Torch)
         self.is_own = issubclass(array_type, OwnArray)
         capsule = getattr(array_type, "__dlpack_c_exchange_api__", None)
-        if not self.is_numpy and PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
+        if self.is_torch and PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
             exchange = <DLPackExchangeAPI*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
             if exchange.major == 1 and exchange.dltensor_from_py_object_no_sync != NULL:
                 self.exchange = exchange
@@ -82,7 +83,7 @@ cdef class View:
         return <uintptr_t>self.data % ALIGNMENT == 0 or self.nbytes == 0
 
     cdef bint needs_gradient(self) except -1:
-        if self.kind.is_numpy or self.kind.is_own or not self.array.requires_grad:
+        if not (self.kind.is_torch and self.array.requires_grad):
             return False
         return self.kind.library.is_grad_enabled()
 
@@ -115,14 +116,19 @@ cdef class OwnArray:
         self.close()
 
 
-cdef int register(object array_type, object library) except -1:
+cpdef int register(object array_type, object library) except -1:
     """Make one of trtcy's own array types known."""
     _kinds[array_type] = Kind(array_type, library)
     return 0
 
 
+cdef bint is_known(object array) except -1:
+    """Whether `view_of` has read an array of this type."""
+    return type(array) in _kinds
+
+
 cdef View view_of(object array, str name):
-    """A view of a NumPy array, a torch tensor or one of trtcy's; `None` for anything else."""
+    """A view of an array of NumPy, torch, CuPy or trtcy; `None` for anything else."""
     cdef Kind kind = _kinds.get(type(array))
     if kind is None:
         library = libraries.library_of(type(array))
@@ -138,7 +144,7 @@ cdef View view_of(object array, str name):
         elif kind.is_own:
             (<OwnArray>array).fill(view)
         else:
-            _read_torch(view, array)
+            _read_other(view, array)
     except ClosedError:
         raise ClosedError(f"the array for {name!r} is closed") from None
     except CudaError:
@@ -162,18 +168,20 @@ cdef int _read_numpy(View view, cnp.ndarray array) except -1:
     )
 
 
-cdef int _read_torch(View view, object array) except -1:
+cdef int _read_other(View view, object array) except -1:
     cdef DLTensor tensor
     cdef vector[int64_t] sizes, strides
+    cdef int64_t unit = 1
     if view.kind.exchange == NULL:
         address, view.device, view.dtype, sizes, strides = view.kind.library.describe(array)
         tensor.data = <void*><uintptr_t>address
         tensor.byte_offset = 0
         tensor.ndim = sizes.size()
-        tensor.shape, tensor.strides = sizes.data(), strides.data()
+        tensor.shape, tensor.strides = sizes.data(), strides.data()  # null if there are none
     else:
         view.kind.exchange.dltensor_from_py_object_no_sync(<void*>array, &tensor)
-        view.dtype = _dtype_of(&tensor)
+        view.dtype = dtype_of(&tensor)
+        unit = (<cnp.dtype>view.dtype).itemsize
         if tensor.device.device_type == kDLCUDA:
             view.device = tensor.device.device_id
         elif tensor.device.device_type == kDLCPU or tensor.device.device_type == kDLCUDAHost:
@@ -186,14 +194,14 @@ cdef int _read_torch(View view, object array) except -1:
         tensor.ndim,
         tensor.shape,
         tensor.strides,
-        (<cnp.dtype>view.dtype).itemsize,
+        unit,
     )
-    if array.is_neg():  # a lazy negation: the memory holds other values than the tensor
+    if view.kind.is_torch and array.is_neg():  # lazily: the memory holds other values
         view.contiguous = False
     return 0
 
 
-cdef object _dtype_of(const DLTensor* tensor):
+cdef object dtype_of(const DLTensor* tensor):
     key = <long>(tensor.dtype.lanes - 1) << 16 | tensor.dtype.code << 8 | tensor.dtype.bits
     dtype = _dtypes.get(key)
     if dtype is None:

@@ -17,7 +17,7 @@ def to_array(value: object, dtype: numpy.dtype[Any], subject: str) -> numpy.ndar
         return numpy.asarray(value)
     if not isinstance(value, int | float | list | tuple):
         raise ArgumentError(
-            f"{subject} takes an array of NumPy, torch or trtcy, a number or a list, "
+            f"{subject} takes an array, a number or a list, "
             f"not {type(value).__module__}.{type(value).__qualname__}"
         )
     try:

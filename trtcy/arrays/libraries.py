@@ -99,12 +99,13 @@ class Torch:
         return integers.view(getattr(self.torch, array.dtype.name))
 
     def describe(self, array: Any) -> tuple[int, int, DType, Shape, Shape]:
-        """Address, device, dtype, shape and strides, where torch has no DLPack exchange table."""
+        """Address, device, dtype, shape and strides in bytes, where there is no exchange table."""
         if array.device.type not in ("cpu", "cuda"):
             raise BufferError(f"it is on {array.device}")
         device = array.device.index if array.device.type == "cuda" else HOST
         dtype = dtypes.named(str(array.dtype).removeprefix("torch."))
-        return array.data_ptr(), device, dtype, tuple(array.shape), array.stride()
+        strides = tuple(stride * dtype.itemsize for stride in array.stride())
+        return array.data_ptr(), device, dtype, tuple(array.shape), strides
 
     def current_stream(self, device: int) -> int:
         """The handle of this thread's stream, where torch has no DLPack exchange table."""
@@ -114,6 +115,51 @@ class Torch:
         """Whether the current stream is torch's own, which it never destroys."""
         stream = self.torch.cuda.current_stream(device)
         return not stream.cuda_stream or stream.stream_id != stream.cuda_stream
+
+
+class CuPy:
+    """CuPy arrays, which are always on a GPU. `NumPy` and `Torch` describe the methods."""
+
+    def __init__(self) -> None:
+        self.cupy = sys.modules["cupy"]
+
+    def allocator(self, shape: Shape, dtype: DType, device: int) -> Callable[[], Any]:
+        def allocate() -> Any:
+            with self.cupy.cuda.Device(device):
+                return self.cupy.empty(shape, dtype)
+
+        return allocate
+
+    def compact(self, array: Any) -> Any:
+        with array.device:
+            return array.copy(order="C")
+
+    def assign(self, target: Any, source: Any) -> None:
+        with target.device:
+            self.cupy.copyto(target, source)
+
+    def zero(self, array: Any) -> None:
+        with array.device:
+            array.fill(0)
+
+    def strided(self, array: Any, shape: Shape, strides: Shape, offset: int) -> Any:
+        in_bytes = tuple(stride * array.itemsize for stride in strides)
+        with array.device:
+            start = array.data + offset * array.itemsize
+            return self.cupy.ndarray(shape, array.dtype, start, in_bytes)
+
+    def note_write(self, array: Any) -> None:
+        pass
+
+    def describe(self, array: Any) -> tuple[int, int, DType, Shape, Shape]:
+        memory = array.data
+        return memory.ptr, memory.device_id, array.dtype, array.shape, array.strides
+
+    def current_stream(self, device: int) -> int:
+        return int(self.cupy.cuda.get_current_stream(device).ptr)
+
+    def stream_is_permanent(self, device: int) -> bool:
+        return not self.current_stream(device)  # CuPy destroys the others when they are dropped
 
 
 class SharedArrays(NumPy):
@@ -158,7 +204,7 @@ class DeviceArrays:
 
 
 NUMPY = NumPy()
-_torch = functools.cache(Torch)
+_torch, _cupy = functools.cache(Torch), functools.cache(CuPy)
 
 
 def is_permanent_stream(handle: int, device: int) -> bool:
@@ -169,10 +215,17 @@ def is_permanent_stream(handle: int, device: int) -> bool:
     return _torch().current_stream(device) == handle and _torch().stream_is_permanent(device)
 
 
-def library_of(array_type: type) -> NumPy | Torch | None:
+def library_of(array_type: type) -> NumPy | Torch | CuPy | None:
     """The library that an array type belongs to. Imports none."""
     if issubclass(array_type, numpy.ndarray):
         return NUMPY
     if issubclass(array_type, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _torch()
+    if issubclass(array_type, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return _cupy()
     return None
+
+
+def is_jax(array: object) -> bool:
+    """Whether it is a JAX array, or stands for one in a trace. Imports nothing."""
+    return isinstance(array, getattr(sys.modules.get("jax"), "Array", ()))

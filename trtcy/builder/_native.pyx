@@ -57,9 +57,8 @@ cdef class Parsed:
             with nogil:
                 self.builder = IBuilder.createInferBuilder(self.library.native)
                 self.network = self.builder.createNetworkV2(flags)
-            self.parser = IParser.createParser(
-                self.network, self.library.parser_entry(), table.parser_version
-            )
+            entry = self.library.parser_entry("createNvOnnxParser_INTERNAL")
+            self.parser = IParser.createParser(self.network, entry, table.parser_version)
             with nogil:
                 self.parser.parse(data, size, location)
         finally:
@@ -105,6 +104,10 @@ cdef class Parsed:
         cdef IBuilderConfig config = self.builder.createBuilderConfig()
         config.setProgressMonitor(monitor.get())
         config.setProfilingVerbosity(table.number("ProfilingVerbosity", options.verbosity))
+        if options.refit:
+            config.setFlag(table.value("BuilderFlag", "kREFIT"))
+        if options.strip_weights:
+            config.setFlag(table.value("BuilderFlag", "kSTRIP_PLAN"))
         set_formats(self.network, options.formats, table)
         if options.debug_tensors:
             mark_debug(self.network, options.debug_tensors)

@@ -20,6 +20,8 @@ def build(
     *,
     shapes: profiles.ProfileOption = None,
     dims: profiles.ProfileOption = None,
+    refit: bool = False,
+    strip_weights: bool = False,
     formats: Formats = None,
     debug_tensors: DebugTensors = (),
     verbosity: Verbosity = "detailed",
@@ -38,6 +40,10 @@ def build(
         values. A list of such dicts gives several profiles.
     dims
         For each named dimension, its size or `(min, opt, max)`. It may be a list too.
+    refit
+        Let a `Refitter` replace the weights. TensorRT-RTX needs a GPU for such a build.
+    strip_weights
+        Leave the weights out of the plan, which then runs only after a refit. It implies `refit`.
     formats
         For inputs and outputs that are not to be linear, their `TensorFormat`.
     debug_tensors
@@ -61,7 +67,7 @@ def build(
         If the model is damaged, or TensorRT refuses it.
     """
     options = BuildOptions.read(
-        verbosity, formats, debug_tensors, timing_cache, algorithm_selector, isolate
+        verbosity, formats, debug_tensors, timing_cache, algorithm_selector, isolate, refit, strip_weights
     )
     model = source._model if isinstance(source, Network) else OnnxModel.open(source)
     options.check_names(model.inputs + model.outputs)

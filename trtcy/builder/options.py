@@ -27,6 +27,8 @@ class BuildOptions:
     timing_cache: Path | None = None
     algorithm_selector: AlgorithmSelector | None = None
     isolate: bool = True
+    refit: bool = False
+    strip_weights: bool = False
 
     @classmethod
     def read(
@@ -37,6 +39,8 @@ class BuildOptions:
         timing_cache: str | os.PathLike[str] | None,
         algorithm_selector: AlgorithmSelector | None,
         isolate: bool,
+        refit: bool,
+        strip_weights: bool,
     ) -> Self:
         """Check the user's arguments, as far as that needs neither the model nor TensorRT."""
         if verbosity not in get_args(Verbosity):
@@ -55,6 +59,8 @@ class BuildOptions:
             None if timing_cache is None else Path(timing_cache).absolute(),
             algorithm_selector,
             bool(isolate) and algorithm_selector is None,
+            bool(refit or strip_weights),
+            bool(strip_weights),
         )
 
     @property
@@ -62,7 +68,8 @@ class BuildOptions:
         """What the plan depends on, or `None` if that cannot be written down."""
         if self.timing_cache is not None or self.algorithm_selector is not None:
             return None
-        return [self.verbosity, self.formats, self.debug_tensors, self.debug_unfused]
+        debug = self.debug_tensors, self.debug_unfused
+        return [self.verbosity, self.formats, debug, self.refit, self.strip_weights]
 
     def check_names(self, tensors: Sequence[TensorInfo]) -> None:
         """Refuse a format for anything but one of the model's inputs and outputs."""

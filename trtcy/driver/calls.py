@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,8 +57,23 @@ def function_address(name: bytes, api_version: int) -> int:
 
 
 def current_ordinal() -> int:
-    """The GPU that is current on this thread, as after `torch.cuda.set_device`; else 0."""
-    return int(_call(driver.cuCtxGetDevice)) if int(_call(driver.cuCtxGetCurrent)) else 0
+    """The GPU that is current on this thread, as after `torch.cuda.set_device`.
+
+    Without one it is the first, or this rank's if torchrun has started the process.
+    """
+    if int(_call(driver.cuCtxGetCurrent)):
+        return int(_call(driver.cuCtxGetDevice))
+    rank = os.environ.get("LOCAL_RANK", "")
+    return int(rank) % int(_call(driver.cuDeviceGetCount)) if rank.isdecimal() else 0
+
+
+def ordinal_of(address: int) -> int:
+    """The GPU that has the memory at an address."""
+    attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    status, ordinal = driver.cuPointerGetAttribute(attribute, address)
+    if status:
+        raise BufferError(f"CUDA does not know its memory ({status.name})")
+    return int(ordinal)
 
 
 def describe(ordinal: int) -> Gpu:

@@ -1,7 +1,12 @@
 """The entry to a call: from its arguments to a runner, and back."""
 
+from cpython.object cimport PyTypeObject
+from cuda cimport is_capturing
+
 from trtcy.abi._process cimport process
-from trtcy.arrays._view cimport HOST, View, view_of
+from trtcy.arrays._view cimport HOST, View, is_known, view_of
+from trtcy.driver._device cimport device_at
+from trtcy.driver._work cimport Work
 from trtcy.model._runner cimport Runner
 from trtcy.model._seat cimport Seat
 
@@ -9,7 +14,9 @@ from collections.abc import Mapping
 
 import numpy
 
-from trtcy.errors import ArgumentError, ClosedError, ShapeError
+from trtcy import dtypes
+from trtcy.arrays.libraries import is_jax
+from trtcy.errors import ArgumentError, ClosedError, ShapeError, UnsupportedError
 
 cdef View NUMPY_LEAD = view_of(numpy.empty(0), "")
 
@@ -58,8 +65,36 @@ cdef class Caller:
         arrays = _arrange(runner, arrays, named)
         return self._invoke(runner, arrays, None if out is None else _targets(runner, out), seat)
 
+    def _arrange(self, tuple arrays not None, named) -> tuple:
+        return _arrange(self._current(), arrays, named)
+
+    def _infer(self, shapes, dtype_names) -> list:
+        """The outputs' shapes for inputs like these, for a compiler that traces a call."""
+        cdef Runner runner = self._current()
+        arrays = [
+            numpy.broadcast_to(numpy.zeros((), dtypes.named(name)), shape)
+            for shape, name in zip(shapes, dtype_names)
+        ]
+        while True:
+            inputs = runner.admit_inputs(arrays)
+            try:
+                return runner.infer(inputs)
+            except ShapeError:
+                if not self._may_widen(runner, shapes):
+                    raise
+            self._widen(runner, shapes)
+            runner = self._current()
+
     cdef list _invoke(self, Runner runner, tuple arrays, list out, Seat seat):
         cdef list inputs, targets = None
+        for array in arrays:
+            if not is_known(array) and is_jax(array):
+                if out is not None:
+                    raise ArgumentError("JAX arrays cannot be written, so their calls take no out")
+                results = self._call_jax(arrays)
+                if seat is not None:
+                    seat.work = Work()
+                return results
         while True:
             inputs = runner.admit_inputs(arrays)
             if out is not None:
@@ -72,8 +107,30 @@ cdef class Caller:
                 shapes = [view.shape for view in inputs]
                 if not self._may_widen(runner, shapes):
                     raise
+            _refuse_build_in_capture(inputs, shapes)
             self._widen(runner, shapes)
             runner = self._current()
+
+
+def use_native_call(type subclass not None) -> None:
+    """Have Python call a subclass's instances through `Caller`, though it has a `__call__`.
+
+    A frame of Python would add a tenth to the cost of a call.
+    """
+    (<PyTypeObject*>subclass).tp_call = (<PyTypeObject*>Caller).tp_call
+
+
+cdef int _refuse_build_in_capture(list inputs, list shapes) except -1:
+    cdef View view
+    for view in inputs:
+        if view.device == HOST or view.kind.is_own:
+            continue
+        if is_capturing(device_at(view.device).native, view.kind.current_stream(view.device)):
+            raise UnsupportedError(
+                f"the shapes {shapes} need an engine to be built, and the stream is being captured "
+                "into a CUDA graph; make the call once before the capture"
+            )
+    return 0
 
 
 cdef View _lead(tuple arrays, list inputs, list targets):
@@ -88,7 +145,7 @@ cdef View _lead(tuple arrays, list inputs, list targets):
             if view is not None and view.device != HOST:
                 return view
     for index in range(len(inputs)):
-        if (<View>inputs[index]).array is arrays[index]:  # not made from a number or a list
+        if (<View>inputs[index]).array is arrays[index]:  # not made from something else
             return inputs[index]
     return NUMPY_LEAD
 

@@ -25,6 +25,7 @@ cdef struct Slot:
     Dims dims
     size_t size
     size_t pinned_offset, device_offset  # in staging memory
+    bint relayed  # a relay copies it; the others keep their addresses
     size_t relay_offset
     char* values
 

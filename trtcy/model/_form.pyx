@@ -92,7 +92,7 @@ cdef class Form:
         """Give each tensor its place, its size, and its room in staging and in the relay."""
         cdef View view
         cdef Slot* slot
-        cdef size_t index, relay_bytes = 0
+        cdef size_t index, relay_bytes = 0, varying = self.input_count - runner.resident
         cdef list views = inputs + (targets or [None] * len(runner.outputs))
         self.allocators = [
             lead.kind.library.allocator((0,) if -1 in shape else shape, tensor.dtype, lead.device)
@@ -117,13 +117,14 @@ cdef class Form:
                 continue
             count = self.layouts[index].size if index in self.layouts else math.prod(shape)
             slot.size = count * tensor.dtype.itemsize
+            slot.relayed = not varying <= index < self.input_count
             slot.relay_offset = relay_bytes
-            relay_bytes += _room(slot.size)
+            relay_bytes += _room(slot.size) if slot.relayed else 0
             self.place(index, view, views[index] is not None, tensor.name)
         self.relayable = (
             lead.device != HOST
             and relay_bytes <= RELAY_BYTES
-            and max(self.input_count, self.slots.size() - self.input_count) <= kMaxCopies
+            and max(varying, self.slots.size() - self.input_count) <= kMaxCopies
         )
         return 0
 

@@ -15,6 +15,7 @@ class GpuRunner(Runner):
         counters: Counters,
         graphs: bool,
         profiler: Profiler | None,
+        resident: int,
     ) -> None: ...
     @property
     def core(self) -> Core: ...

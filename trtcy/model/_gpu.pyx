@@ -1,24 +1,27 @@
 """Runs a model's calls on one engine."""
 
 cimport cython
-from cuda cimport CUstream
+from cuda cimport CUstream, capture_id
+from libc.stdint cimport uint64_t, uintptr_t
 from libcpp.vector cimport vector
 
 from trtcy.abi._process cimport process
 from trtcy.arrays._device_data cimport DeviceTensorData
 from trtcy.arrays._device_storage cimport mark
-from trtcy.arrays._order cimport await_host, claim_targets, note_use, order_after
+from trtcy.arrays._order cimport await_host, claim_targets, join_libraries, note_use, order_after
 from trtcy.arrays._view cimport HOST, READ, View, view_of
 from trtcy.driver._device_pool cimport pool_of
 from trtcy.driver._regions cimport find_pin
-from trtcy.driver._stream cimport refuse_capture
 from trtcy.driver._work cimport Work
+from trtcy.model._embedding cimport Embedding
 from trtcy.model._form cimport DIRECT, MAPPED_BYTES, Form, begin_form, form_key
 from trtcy.model._lane cimport Lane
 from trtcy.model._pool cimport Pool
 from trtcy.model._runner cimport Counters, Runner
 from trtcy.model._seat cimport Seat
 from trtcy.runtime._core cimport Core
+
+import weakref
 
 from trtcy import dtypes
 from trtcy.enums import TensorLocation
@@ -29,7 +32,7 @@ cdef Py_ssize_t FORM_LIMIT = 4096
 
 @cython.final
 cdef class GpuRunner(Runner):
-    """GpuRunner(core, inputs, outputs, counters, graphs, profiler)
+    """GpuRunner(core, inputs, outputs, counters, graphs, profiler, resident)
 
     `inputs` and `outputs` name the engine's tensors, in the order that calls use.
     """
@@ -37,6 +40,7 @@ cdef class GpuRunner(Runner):
     cdef readonly Core core
     cdef Pool pool
     cdef dict forms
+    cdef object embeddings  # by capture and stream
     cdef vector[Py_ssize_t] positions
     cdef vector[char] by_value
 
@@ -48,6 +52,7 @@ cdef class GpuRunner(Runner):
         Counters counters,
         bint graphs,
         profiler,
+        size_t resident,
     ) -> None:
         super().__init__(inputs, outputs, core.device.ordinal, counters)
         for tensor in inputs + outputs:
@@ -59,7 +64,9 @@ cdef class GpuRunner(Runner):
                     "use an ExecutionContext"
                 )
         self.core = core
+        self.resident = resident
         self.forms = {}
+        self.embeddings = weakref.WeakValueDictionary()
         self.pool = Pool(core, counters, graphs, profiler)
 
     cpdef list run(self, list inputs, list targets, View lead):
@@ -68,16 +75,32 @@ cdef class GpuRunner(Runner):
     cpdef list start(self, list inputs, list targets, View lead, Seat seat):
         return self.call(inputs, targets, lead, seat)
 
+    cpdef list infer(self, list inputs):
+        for tensor in self.inputs:
+            if tensor.is_shape_tensor:
+                raise UnsupportedError(
+                    f"the values of input {tensor.name!r} set a shape, so a call cannot be traced"
+                )
+        cdef Form form = begin_form(b"", self, self.positions, self.by_value, inputs)
+        self.resolve(form, self.pool.take_any())
+        for name, shape in zip(self.output_names, form.output_shapes):
+            if -1 in shape:
+                raise UnsupportedError(
+                    f"the size of output {name!r} depends on the data, so a call cannot be traced"
+                )
+        return form.output_shapes
+
     cdef list call(self, list inputs, list targets, View lead, Seat seat):
         cdef CUstream stream = NULL
         cdef Py_ssize_t index
         cdef View view = _stream_owner(inputs, targets, lead)
         cdef object library = None
+        cdef Embedding embedding = None
         if view is not None:
             library = view.kind.library
             stream = view.kind.current_stream(view.device)
-            if stream != NULL:
-                refuse_capture(self.core.device, stream)
+            if stream != NULL and capture_id(self.core.device.native, stream):
+                embedding = self.embed(inputs, targets, library, stream, seat)
 
         # A device copy is made on the caller's stream, whose allocator then keeps it from being
         # reused too early. The same goes for every other device array of the call.
@@ -96,7 +119,15 @@ cdef class GpuRunner(Runner):
         cdef bytes key = form_key(views, self.by_value, targets, lead)
         cdef Form form = self.forms.get(key)
         if form is None:
-            form = self.new_form(key, views, targets, lead, stream, library)
+            form = begin_form(key, self, self.positions, self.by_value, views)
+            if embedding is None:
+                self.resolve(form, self.pool.take(stream, library))
+            else:
+                embedding.resolve(form)
+            form.lay_out(self, views, targets, lead)
+            if len(self.forms) >= FORM_LIMIT:
+                self.forms.clear()  # their graphs stay, under the same keys
+            self.forms[key] = form
         if targets is not None:
             self.check_output_shapes(targets, form.output_shapes)
 
@@ -115,12 +146,18 @@ cdef class GpuRunner(Runner):
 
         cdef list packed = form.pack(views) if form.layouts and not form.empty else views
         cdef Work work = None
+        cdef bint mixed = join_libraries(packed, library, stream, self.core.device, True)
         if deferred:
             work = self.defer(form, packed, stream, library, seat)
+        elif embedding is not None and not form.empty:
+            embedding.record(form, packed, stream)
+            self.counters.enqueued += 1
         elif not form.empty:
             self.launch(form, packed, results, lead, stream, library)
-            if packed is not views:
-                form.unpack(packed, views)
+        if mixed:
+            join_libraries(packed, library, stream, self.core.device, False)
+        if packed is not views:
+            form.unpack(packed, views)
         if targets is not None:
             _deliver(results, targets)
         if deferred:
@@ -129,6 +166,34 @@ cdef class GpuRunner(Runner):
         elif seat is not None:
             seat.work = self.follow(form, views, results, stream, library)
         return results
+
+    cdef Embedding embed(
+        self, list inputs, list targets, object library, CUstream stream, Seat seat
+    ):
+        """The place for a call in the caller's capture, unless the call would wait."""
+        cdef View view
+        cdef Embedding embedding
+        obstacle = "is submitted" if seat is not None else None
+        if self.pool.profiler is not None:
+            obstacle = "has a profiler"
+        names = self.input_names + self.output_names
+        for index, view in enumerate(inputs + (targets or [])):
+            if view is None or self.by_value[index]:
+                continue
+            if view.device == HOST or view.kind.library is not library:
+                place = "on the host" if view.device == HOST else "of another library"
+                obstacle = f"has an array {place} for {names[index]!r}"
+        if obstacle is not None:
+            raise UnsupportedError(
+                f"the stream is being captured into a CUDA graph, and a call that {obstacle} "
+                "cannot be part of one"
+            )
+        key = <uint64_t>capture_id(self.core.device.native, stream), <uintptr_t>stream
+        embedding = self.embeddings.get(key)
+        if embedding is None:
+            embedding = Embedding(self.core)
+            self.embeddings[key] = embedding
+        return embedding
 
     cdef inline int look_for_pin(self, View view) except -1:
         if view.device == HOST and view.nbytes > MAPPED_BYTES:
@@ -225,30 +290,27 @@ cdef class GpuRunner(Runner):
                 note_use(own, mark(self.core.device, stream))
         return 0
 
-    cdef Form new_form(
-        self, bytes key, list inputs, list targets, View lead, CUstream stream, object library
-    ):
-        cdef Form form = begin_form(key, self, self.positions, self.by_value, inputs)
-        cdef Lane lane = self.pool.take(stream, library)
+    cdef int resolve(self, Form form, Lane lane) except -1:
         try:
-            lane.resolve(form)
+            return lane.resolve(form)
         finally:
             self.pool.give_back(lane)
-        form.lay_out(self, inputs, targets, lead)
-        if len(self.forms) >= FORM_LIMIT:
-            self.forms.clear()  # their graphs stay, under the same keys
-        self.forms[key] = form
-        return form
 
     def memory(self) -> tuple[int, int, int, int]:
         cdef Lane lane
         cdef size_t graphs = 0, on_device = 0, pinned = 0
-        for lane in self.pool.lanes if not self.pool.closed else ():
+        lanes = [] if self.pool.closed else self.pool.lanes.copy()
+        lanes += [(<Embedding>each).lane for each in self.embeddings.values()]
+        for lane in lanes:
             graphs += len(lane.replays.graphs)
-            on_device += lane.scratch.size() + lane.relay_memory.size() + lane.staging.memory.size()
+            on_device += 0 if lane.scratch.data == NULL else lane.scratch.size
+            on_device += lane.relay_memory.size() + lane.staging.memory.size()
             on_device += 0 if lane.allocator is None else lane.allocator.nbytes
             pinned += lane.staging.pinned_bytes()
-        return len(self.pool.lanes), graphs, on_device, pinned
+        return len(lanes), graphs, on_device, pinned
+
+    def release_scratch(self) -> None:
+        self.pool.release_scratch()
 
     def close(self) -> None:
         if process().alive():

@@ -6,6 +6,7 @@ from trtcy_execution cimport Copies
 from trtcy.model._form cimport Form
 from trtcy.model._replays cimport Replay, Replays
 from trtcy.model._runner cimport Counters
+from trtcy.model._scratch cimport Scratch
 from trtcy.model._seat cimport Seat
 from trtcy.model._staging cimport Staging
 from trtcy.runtime._core cimport Core
@@ -16,6 +17,7 @@ cdef class LaneContext:
     cdef IExecutionContext native
     cdef Hooks hooks  # None until it needs a callback
     cdef Form form  # whose shapes it is set to
+    cdef char* scratch  # that it is set to
     cdef size_t shape_changes
 
 
@@ -25,16 +27,19 @@ cdef class Lane:
     cdef object profiler
     cdef object allocator  # for the outputs whose size depends on the data, once there are any
     cdef Timeline timeline
-    cdef Memory scratch, relay_memory
+    cdef Scratch scratch
+    cdef Memory relay_memory
     cdef list contexts  # by profile, made on demand
     cdef Staging staging
     cdef Replays replays
+    cdef unsigned long long generation  # of the engine, when the graphs were captured
     cdef bint context_per_graph
-    cdef vector[char*] addresses  # of the call in progress
+    cdef vector[char*] addresses  # of the call in progress: its slots, then the scratch memory
     cdef Copies before, after
     # The pool's:
     cdef bint busy, permanent_stream
     cdef CUstream home
+    cdef object lender  # the library whose permanent stream that is
     cdef unsigned long long last_used
 
     cdef LaneContext context(self, int profile)
@@ -45,10 +50,14 @@ cdef class Lane:
     cdef int set_allocators(self, LaneContext context, Form form) except -1
     cdef int resolve(self, Form form) except -1
     cdef int run(self, Form form, list views, CUstream stream, Seat seat) except -1
+    cdef int aim(self, Form form, list views) except -1
+    cdef int carry(self, Form form, list views, CUstream stream, Seat seat) except -1
+    cdef bytes key_of(self, Form form, bint relay)
     cdef int submit(self, Form form, CUstream stream) except -1
     cdef bint would_wait(self, Form form, CUstream stream) except -1
+    cdef int enqueue(self, LaneContext context, Form form, CUstream stream) except -1
     cdef int run_plainly(self, LaneContext context, Form form, CUstream stream) except -1
-    cdef int capture(self, bytes key, Form form, bint relay, CUstream stream) except -1
+    cdef int capture(self, Form form, bint relay, CUstream stream) except -1
     cdef bint record(self, Replay replay, LaneContext context, Form form, bint relay) except -1
     cdef int plan_copies(self, Form form) except -1
     cdef int close(self) except -1

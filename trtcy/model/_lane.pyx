@@ -7,7 +7,7 @@ kept in one order. One thread holds the lane for the whole of a call.
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cuda cimport CUfunction, NativeDevice, query
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 from trtcy_execution cimport enqueue, select_profile
 
 from trtcy.abi._dims cimport to_shape
@@ -54,7 +54,8 @@ cdef class Lane:
         self.counters = counters
         self.contexts = [None] * len(core.scratch_sizes)
         self.staging = Staging(core.device, False)
-        self.addresses.resize(len(core.tensors))
+        self.scratch = Scratch(core.device, max(core.scratch_sizes))
+        self.addresses.resize(len(core.tensors) + 1)
         # Full TensorRT ties a graph to the shapes and addresses that its context last had.
         self.context_per_graph = core.library.line != "rtx"
         limit = GRAPH_LIMIT_WITH_CONTEXTS if self.context_per_graph else GRAPH_LIMIT
@@ -69,8 +70,7 @@ cdef class Lane:
     cdef int close(self) except -1:
         self.timeline.close()
         self.replays = self.contexts = self.staging = self.core = None
-        self.profiler = self.allocator = None
-        self.scratch.reset()
+        self.profiler = self.allocator = self.scratch = None
         self.relay_memory.reset()
         sweep()
         return 0
@@ -85,18 +85,13 @@ cdef class Lane:
         return hand_over(self.timeline.pending(), (old, self.replays.expire(old)))
 
     cdef LaneContext new_context(self, int profile):
-        cdef size_t size = max(self.core.scratch_sizes)
         cdef LaneContext context = LaneContext.__new__(LaneContext)
-        if self.scratch.data() == NULL:
-            with nogil:
-                self.scratch = Memory.on_device(self.core.device.native, size)
         # TensorRT-RTX captures a dynamic engine only if the scratch memory is the caller's.
         context.native = self.core.create_context("user_managed")
-        with nogil:
-            if profile:
+        if profile:
+            with nogil:
                 self.timeline.enter(self.timeline.side())
                 select_profile(context.native, profile, self.timeline, self.timeline.side())
-            context.native.setDeviceMemoryV2(self.scratch.data(), size)
         if self.profiler is not None:
             context.hooks = new_hooks(self.core, context.native)
             context.hooks.set_profiler(self.profiler, True)
@@ -122,11 +117,14 @@ cdef class Lane:
         cdef Slot* slot
         cdef char* address
         cdef size_t index
+        if context.scratch != self.scratch.data:
+            context.native.setDeviceMemoryV2(self.scratch.data, self.scratch.size)
+            context.scratch = self.scratch.data
         for index in range(form.slots.size()):
             slot = &form.slots[index]
             if slot.place != VALUES and slot.place != GROWN:
                 address = self.addresses[index]
-                if relay and slot.size:
+                if relay and slot.relayed and slot.size:
                     address = self.relay_memory.data() + slot.relay_offset
                 context.native.setTensorAddress(<bytes>self.core.names[slot.position], address)
         return 0
@@ -178,17 +176,36 @@ cdef class Lane:
 
         A `seat` carries the host arrays. Without one the lane does, and waits for host outputs.
         """
-        cdef bint stages = form.pinned_bytes or form.staged_bytes
+        cdef LaneContext context = self.context(form.profile)
+        self.core.gate.enter()
+        try:
+            if self.generation != self.core.gate.generation:  # a refit has waited for them
+                self.replays.graphs.clear()
+                self.generation = self.core.gate.generation
+            if context.shape_changes >= SHAPE_CHANGE_LIMIT and self.core.specializes:
+                self.renew(form.profile)
+            self.scratch.provide(self.lender, stream)
+            self.aim(form, views)
+            return self.carry(form, views, stream, seat)
+        finally:
+            self.core.gate.leave()
+
+    cdef int aim(self, Form form, list views) except -1:
+        """Note the addresses of the arrays that the engine works on in place."""
         cdef size_t index
         cdef View view
-        if self.context(form.profile).shape_changes >= SHAPE_CHANGE_LIMIT and self.core.specializes:
-            self.renew(form.profile)
         for index in range(form.slots.size()):
             view = views[index]
             if form.slots[index].place == IN_PLACE and view.nbytes:
                 self.addresses[index] = view.data
             else:
                 self.addresses[index] = self.core.placeholder.data()
+        self.addresses[form.slots.size()] = self.scratch.data
+        return 0
+
+    cdef int carry(self, Form form, list views, CUstream stream, Seat seat) except -1:
+        """Queue the engine's work, between the copies of the host arrays."""
+        cdef bint stages = form.pinned_bytes or form.staged_bytes
         if stages and seat is None:
             self.staging.reserve(form, &self.timeline)
         self.timeline.enter(stream)
@@ -216,34 +233,45 @@ cdef class Lane:
             self.staging.deliver(form, views)
         return 0
 
+    cdef bytes key_of(self, Form form, bint relay):
+        """The form, and the addresses that its graph or its relay keeps."""
+        cdef Py_ssize_t head = len(form.key), tail = self.addresses.size() * sizeof(char*)
+        cdef bytes key = PyBytes_FromStringAndSize(NULL, head + tail)
+        cdef char* data = PyBytes_AS_STRING(key)
+        cdef size_t index
+        memcpy(data, PyBytes_AS_STRING(form.key), head)
+        memcpy(data + head, self.addresses.data(), tail)
+        for index in range(form.slots.size() if relay else 0):
+            if form.slots[index].relayed:
+                memset(data + head + index * sizeof(char*), 0, sizeof(void*))
+        return key
+
     cdef int submit(self, Form form, CUstream stream) except -1:
         """Launch the graph for these addresses, else the form's relay, else enqueue plainly."""
         cdef Replays replays = self.replays
-        cdef Py_ssize_t head = len(form.key), tail = self.addresses.size() * sizeof(char*)
-        cdef bytes key = PyBytes_FromStringAndSize(NULL, head + tail)
-        memcpy(PyBytes_AS_STRING(key), PyBytes_AS_STRING(form.key), head)
-        memcpy(PyBytes_AS_STRING(key) + head, self.addresses.data(), tail)
+        cdef bytes key = self.key_of(form, False)
         replays.calls += 1
 
         cdef Replay replay = replays.find(key)
         if replay is not None:
             if replays.is_stale(replay) and not self.would_wait(form, stream):
-                return self.capture(key, form, False, stream)
+                return self.capture(form, False, stream)
             with nogil:
                 replay.graph.launch(stream)
             self.counters.replayed += 1
             return 0
 
-        replay = replays.find(form.key) if form.relayable else None
+        cdef bytes relay_key = self.key_of(form, True) if form.relayable else None
+        replay = replays.find(relay_key) if form.relayable else None
         # With shape tensors the relay comes first, so that new addresses need no plain enqueue.
         cdef bint relay_first = form.relayable and len(form.values) > 0
         needed = CALLS_FOR_GRAPH if replay is None else CALLS_TO_BYPASS_RELAY
         if replays.sight(key) >= needed and replays.may_capture():
             if not (relay_first if replay is None else self.would_wait(form, stream)):
-                return self.capture(key, form, False, stream)
+                return self.capture(form, False, stream)
         if replay is not None:
             if replays.is_stale(replay) and not self.would_wait(form, stream):
-                return self.capture(form.key, form, True, stream)
+                return self.capture(form, True, stream)
             self.plan_copies(form)
             with nogil:
                 replay.graph.aim(self.before, self.after)
@@ -251,8 +279,8 @@ cdef class Lane:
             self.counters.relayed += 1
             return 0
         needed = CALLS_FOR_GRAPH if relay_first else CALLS_FOR_RELAY
-        if form.relayable and replays.sight(form.key) >= needed and replays.may_capture():
-            return self.capture(form.key, form, True, stream)
+        if form.relayable and replays.sight(relay_key) >= needed and replays.may_capture():
+            return self.capture(form, True, stream)
         return self.run_plainly(self.context(form.profile), form, stream)
 
     cdef bint would_wait(self, Form form, CUstream stream) except -1:
@@ -262,15 +290,19 @@ cdef class Lane:
         unchanged = not self.context_per_graph and self.context(form.profile).form is form
         return not (unchanged or query(self.core.device.native, stream))
 
+    cdef int enqueue(self, LaneContext context, Form form, CUstream stream) except -1:
+        self.set_addresses(context, form, False)
+        with self.core.turn, nogil:
+            enqueue(context.native, self.timeline, stream)
+        return 0
+
     cdef int run_plainly(self, LaneContext context, Form form, CUstream stream) except -1:
         self.set_shapes(context, form)
         if form.grows or context.hooks is not None:
             self.set_allocators(context, form)
             context.hooks.begin([])
-        self.set_addresses(context, form, False)
         try:
-            with self.core.turn, nogil:
-                enqueue(context.native, self.timeline, stream)
+            self.enqueue(context, form, stream)
         finally:
             if context.hooks is not None:
                 context.hooks.finish(self.timeline.end(), None)
@@ -279,7 +311,7 @@ cdef class Lane:
         self.core.library.flush_log()
         return 0
 
-    cdef int capture(self, bytes key, Form form, bint relay, CUstream stream) except -1:
+    cdef int capture(self, Form form, bint relay, CUstream stream) except -1:
         """Serve this call with a plain enqueue, and capture a graph for the later ones.
 
         The enqueue also does the updates that TensorRT puts off after a change of shape, which
@@ -295,7 +327,7 @@ cdef class Lane:
             self.run_plainly(context, form, stream)
             if self.record(replay, context, form, relay):
                 self.counters.captures += 1
-                dropped = self.replays.store(key, replay)
+                dropped = self.replays.store(self.key_of(form, relay), replay)
         finally:
             if dropped is replay:
                 self.replays.note_failure()
@@ -342,7 +374,7 @@ cdef class Lane:
         self.after.clear()
         for index in range(form.slots.size()):
             slot = &form.slots[index]
-            if slot.place == VALUES:
+            if not slot.relayed:
                 continue
             own = self.relay_memory.data() + slot.relay_offset
             if index < form.input_count:

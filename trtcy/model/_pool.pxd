@@ -16,8 +16,11 @@ cdef class Pool:
     cdef unsigned long long calls
 
     cdef Lane take(self, CUstream stream, object library)
+    cdef Lane take_any(self)
+    cdef Lane acquire(self, CUstream home)
     cdef Lane find(self, CUstream home)
     cdef Lane add(self)
     cdef Lane wait(self, Lane wanted)
     cdef int give_back(self, Lane lane) except -1
+    cdef int release_scratch(self) except -1
     cdef int close(self) except -1

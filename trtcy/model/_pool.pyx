@@ -43,19 +43,7 @@ cdef class Pool:
     cdef Lane take(self, CUstream stream, object library):
         """A lane for `library`'s current stream; without a library, one that uses its own."""
         cdef CUstream home = OWN_STREAM if library is None else stream
-        cdef Lane lane = None
-        if self.profiler is not None and threading.get_ident() in self.profiling:
-            raise ConcurrencyError("a profiler cannot call the model that is calling it")
-        while lane is None:
-            if self.closed:
-                raise ClosedError("the model is closed")
-            lane = self.find(home)
-            if lane is None:
-                lane = self.add()
-            elif lane.busy:
-                lane = self.wait(lane if lane.home == home and library is not None else None)
-            else:
-                lane.busy = True
+        cdef Lane lane = self.acquire(home)
         self.calls += 1
         lane.last_used = self.calls
         if lane.home != home:
@@ -67,6 +55,27 @@ cdef class Pool:
                 self.give_back(lane)
                 raise
             lane.home = home
+        lane.lender = library if lane.permanent_stream else None
+        return lane
+
+    cdef Lane take_any(self):
+        """A lane for what queues no work. It keeps its stream."""
+        return self.acquire((<Lane>self.lanes[0]).home)
+
+    cdef Lane acquire(self, CUstream home):
+        cdef Lane lane = None
+        if self.profiler is not None and threading.get_ident() in self.profiling:
+            raise ConcurrencyError("a profiler cannot call the model that is calling it")
+        while lane is None:
+            if self.closed:
+                raise ClosedError("the model is closed")
+            lane = self.find(home)
+            if lane is None:
+                lane = self.add()
+            elif lane.busy:
+                lane = self.wait(lane if lane.home == home and home != OWN_STREAM else None)
+            else:
+                lane.busy = True
         if self.profiler is not None:
             self.profiling.add(threading.get_ident())
         return lane
@@ -95,6 +104,7 @@ cdef class Pool:
         lane.home = NO_HOME
         self.lanes.append(lane)
         try:
+            lane.scratch.provide(None, NULL)
             lane.context(0)
         except BaseException as error:
             self.lanes.remove(lane)
@@ -140,6 +150,17 @@ cdef class Pool:
                 waiter.gate.release()
                 return 0
         lane.busy = False
+        return 0
+
+    cdef int release_scratch(self) except -1:
+        cdef Lane lane
+        for lane in self.lanes.copy():
+            if not lane.busy:
+                lane.busy = True
+                try:
+                    lane.scratch.release(&lane.timeline)
+                finally:
+                    self.give_back(lane)
         return 0
 
     cdef int close(self) except -1:

@@ -10,11 +10,13 @@ cdef class Runner:
     cdef readonly tuple inputs, outputs
     cdef readonly int ordinal
     cdef readonly Counters counters
+    cdef size_t resident  # how many of the last inputs are weights
     cdef tuple input_names, input_dtypes, output_names
 
     cdef list admit_inputs(self, arrays)
     cdef list admit_outputs(self, list arrays, list inputs)
     cdef int check_array(self, View view, str role, str name, object dtype) except -1
     cpdef check_output_shapes(self, list targets, list shapes)
+    cpdef list infer(self, list inputs)
     cpdef list run(self, list inputs, list targets, View lead)
     cpdef list start(self, list inputs, list targets, View lead, Seat seat)

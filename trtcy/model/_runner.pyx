@@ -2,6 +2,7 @@
 
 cimport cython
 
+from trtcy.arrays._foreign cimport adopt
 from trtcy.arrays._order cimport await_host
 from trtcy.arrays._view cimport HOST, find_overlap, view_of
 from trtcy.driver._work cimport Work
@@ -40,7 +41,9 @@ cdef class Runner:
             name = <str>self.input_names[index]
             view = view_of(arrays[index], name)
             if view is None:
-                array = to_array(arrays[index], self.input_dtypes[index], f"input {name!r}")
+                array = adopt(arrays[index], name)
+                if array is None:
+                    array = to_array(arrays[index], self.input_dtypes[index], f"input {name!r}")
                 view = view_of(array, name)
             self.check_array(view, "input", name, self.input_dtypes[index])
             if view.device == HOST:
@@ -64,7 +67,7 @@ cdef class Runner:
                     await_host(view, True)
             elif array is not None:
                 raise ArgumentError(
-                    f"output {name!r} goes into an array of NumPy, torch or trtcy, "
+                    f"output {name!r} goes into an array of NumPy, torch, CuPy or trtcy, "
                     f"not a {type(array).__name__}"
                 )
             views.append(view)
@@ -101,6 +104,10 @@ cdef class Runner:
                     f"{self}"
                 )
 
+    cpdef list infer(self, list inputs):
+        """The outputs' shapes, for NumPy inputs of which only the shapes count."""
+        return [result.shape for result in self.run(inputs, None, inputs[0])]
+
     cpdef list run(self, list inputs, list targets, View lead):
         """The results, which are of `lead`'s kind and on its device where `targets` has none.
 
@@ -120,6 +127,9 @@ cdef class Runner:
     def memory(self) -> tuple[int, int, int, int]:
         """The lanes, graphs, device bytes and pinned bytes held."""
         return 0, 0, 0, 0
+
+    def release_scratch(self) -> None:
+        """As `Model.release_scratch`."""
 
     def close(self) -> None:
         """Free what it holds, once the calls in progress are done."""

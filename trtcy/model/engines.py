@@ -24,6 +24,8 @@ from trtcy.runtime._core import Core
 from trtcy.runtime.protocols import Profiler
 from trtcy.values import Shape, TensorInfo
 
+Tensors = tuple[TensorInfo, ...]
+
 logger = logging.getLogger("trtcy")
 
 
@@ -47,6 +49,7 @@ class Engines:
     counters: Counters
     graphs: bool
     options: BuildOptions
+    resident: int
     profiler: Profiler | None = None
     _kernels_entry: str = ""  # of the newest engine
     _kernels_size: int = 0
@@ -111,9 +114,7 @@ class Engines:
         """A runner like `old` that reports to `profiler`. Its contexts and graphs are its own."""
         runner = old
         if isinstance(old, GpuRunner):
-            runner = GpuRunner(
-                old.core, old.inputs, old.outputs, self.counters, self.graphs, profiler
-            )
+            runner = self._runner(old.core, old.inputs, old.outputs, profiler)
         self.profiler = profiler
         return runner
 
@@ -131,11 +132,7 @@ class Engines:
             self._kernels_size = len(kernels)
 
     def _start(
-        self,
-        plan: Plan,
-        core: Core,
-        inputs: tuple[TensorInfo, ...],
-        outputs: tuple[TensorInfo, ...],
+        self, plan: Plan, core: Core, inputs: Tensors, outputs: Tensors
     ) -> GpuRunner:
         gpu = self.device.gpu
         entry = entry_name(
@@ -143,13 +140,18 @@ class Engines:
         )
         kernels = self.cache.get(entry) or b""
         size = len(kernels) if kernels and core.load_kernels(kernels) else 0
-        runner = GpuRunner(core, inputs, outputs, self.counters, self.graphs, self.profiler)
+        runner = self._runner(core, inputs, outputs, self.profiler)
         self._kernels_entry, self._kernels_size = entry, size
         self.save_kernels(runner)
         return runner
 
+    def _runner(
+        self, core: Core, inputs: Tensors, outputs: Tensors, profiler: Profiler | None
+    ) -> GpuRunner:
+        return GpuRunner(core, inputs, outputs, self.counters, self.graphs, profiler, self.resident)
 
-def _narrowed(tensors: tuple[TensorInfo, ...]) -> tuple[TensorInfo, ...]:
+
+def _narrowed(tensors: Tensors) -> Tensors:
     """TensorRT has no float64."""
     return tuple(
         replace(tensor, dtype=numpy.dtype("float32")) if tensor.dtype == "float64" else tensor

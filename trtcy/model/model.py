@@ -2,9 +2,12 @@
 
 import logging
 import os
+import sys
 import threading
+import uuid
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from trtcy import files, profiles
@@ -19,89 +22,62 @@ from trtcy.driver._device import Device, get_device
 from trtcy.enums import Verbosity
 from trtcy.errors import (
     ArgumentError,
+    ClosedError,
     CudaError,
     PlanError,
     ShapeError,
     UnsupportedError,
     require_methods,
 )
-from trtcy.model._call import Caller
+from trtcy.model._call import Caller, use_native_call
 from trtcy.model._gpu import GpuRunner
 from trtcy.model._runner import Counters, Runner
 from trtcy.model.cpu import CpuRunner
 from trtcy.model.engines import Engines, Unbuilt
 from trtcy.model.futures import Future, Results
 from trtcy.model.pipeline import DEPTH, Pipeline, spread
+from trtcy.model.report import Held, Report, count
 from trtcy.plan import Plan, find_start
 from trtcy.runtime._engine import Engine, engine_of
 from trtcy.runtime.protocols import Profiler
 from trtcy.values import Shape, TensorInfo
 
 logger = logging.getLogger("trtcy")
-
-
-@dataclass(frozen=True, slots=True)
-class Report:
-    """What a `Model` has done, and what it holds.
-
-    Attributes
-    ----------
-    replayed
-        Calls that launched a graph captured for their very addresses.
-    relayed
-        Calls that launched a graph with a copy at each end, because their addresses were new.
-    enqueued
-        Calls that went through TensorRT's plain enqueue.
-    on_cpu
-        Calls that ran on the CPU.
-    captures, builds
-        Graphs captured, and plans built rather than found in the cache.
-    lanes, graphs
-        How many it holds now.
-    device_bytes, pinned_bytes
-        Its scratch and staging memory. The engine's weights are not included.
-    """
-
-    replayed: int
-    relayed: int
-    enqueued: int
-    on_cpu: int
-    captures: int
-    builds: int
-    lanes: int
-    graphs: int
-    device_bytes: int
-    pinned_bytes: int
-
-    @property
-    def calls(self) -> int:
-        """All the calls that ran. One whose outputs are all empty has nothing to run."""
-        return self.replayed + self.relayed + self.enqueued + self.on_cpu
+_models: "weakref.WeakValueDictionary[str, Model]" = weakref.WeakValueDictionary()  # by token
 
 
 @dataclass(frozen=True)
-class _Options:
+class LoadOptions:
+    """As `load` describes them."""
+
     device: str
     graphs: bool
     cache: bool | str | os.PathLike[str]
     shapes: profiles.ProfileOption
-    dims: profiles.ProfileOption
-    build: BuildOptions
+    dims: profiles.ProfileOption = None
+    build: BuildOptions = field(default_factory=BuildOptions)
+    resident: int = 0  # how many of the last inputs are weights, which a relay must not copy
 
 
 class Model(Caller):
     """A model that is ready to call, from `load`.
 
-    `model(*arrays, out=None, **named)` takes arrays of NumPy, torch or trtcy, numbers and lists,
-    and returns one array or a tuple. The first array on the GPU, else the first array, sets the
-    kind of the results, which own their memory. A call with GPU results is queued, on torch's
-    current stream if it has torch's, and does not wait; one with host results waits.
+    `model(*arrays, out=None, **named)` takes arrays of NumPy, torch, CuPy, JAX or trtcy, any
+    other that offers DLPack or the CUDA array interface, numbers and lists, and returns one array
+    or a tuple. The first array on the GPU, else the first array, sets the kind of the results,
+    which own their memory. A call with GPU results is queued, on the current stream of torch or
+    CuPy if it has their arrays, and does not wait; one with host results or JAX's waits.
 
     A model may be shared between threads, pickled, and used in a `with` statement.
     """
 
-    def __init__(self, source: Plan | files.Content, options: _Options | None = None) -> None:
-        if not isinstance(options, _Options):
+    def __init__(
+        self,
+        source: Plan | files.Content,
+        options: LoadOptions | None = None,
+        counters: Counters | None = None,
+    ) -> None:
+        if not isinstance(options, LoadOptions):
             raise ArgumentError("use trtcy.load")
         self._source: Plan | files.Content | None = source
         self._options = options
@@ -109,7 +85,14 @@ class Model(Caller):
         self._pipeline = Pipeline()
         self._widens: OnnxModel | None = None
         self._engines: Engines | None = None
-        counters = Counters()
+        self._runner = runner = self._load(source, counters or Counters())
+        self._input_names = tuple(tensor.name for tensor in runner.inputs)
+        # torch caches a compiled graph on disk, so no other process may have the same token.
+        self._token = uuid.uuid4().hex
+        _models[self._token] = self
+
+    def _load(self, source: Plan | files.Content, counters: Counters) -> Runner:
+        options = self._options
         cache = Cache.choose(options.cache)
         ranged = options.shapes is not None or options.dims is not None
         if isinstance(source, Plan):
@@ -120,8 +103,7 @@ class Model(Caller):
             if options.device == "cpu":
                 raise UnsupportedError("a plan runs only on a GPU; the CPU needs its ONNX model")
             gpu = get_device("cuda" if options.device == "auto" else options.device)
-            self._runner = self._use(gpu, cache, counters).from_plan(source)
-            return
+            return self._use(gpu, cache, counters).from_plan(source)
         model = OnnxModel(source, cache)
         options.build.check_names(model.inputs + model.outputs)
         ranges = None
@@ -129,18 +111,30 @@ class Model(Caller):
             ranges = profiles.resolve(model.inputs, options.shapes, options.dims)
         if (device := _choose_device(options.device)) is None:
             inputs = profiles.with_ranges(model.inputs, ranges) if ranges else model.inputs
-            self._runner = CpuRunner(model, inputs, counters)
-        elif ranges:
-            self._runner = self._use(device, cache, counters).from_onnx(model, ranges)
-        else:
-            self._use(device, cache, counters)
-            self._widens = model
-            self._runner = Unbuilt(model, device.ordinal, counters)
+            return CpuRunner(model, inputs, counters)
+        engines = self._use(device, cache, counters)
+        if ranges:
+            return engines.from_onnx(model, ranges)
+        self._widens = model
+        return Unbuilt(model, device.ordinal, counters)
 
     def _use(self, device: Device, cache: Cache, counters: Counters) -> Engines:
         options = self._options
-        self._engines = Engines(device, cache, counters, bool(options.graphs), options.build)
+        self._engines = Engines(
+            device, cache, counters, bool(options.graphs), options.build, options.resident
+        )
         return self._engines
+
+    def __call__(self, *arrays: Any, out: Any = None, **named: Any) -> Any:
+        """Run the model, and return its output, or a tuple of them."""
+        # This is what torch.compile reads. Python itself goes straight to `Caller`.
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling() and out is None:
+            from trtcy.torch.operator import traced_call
+
+            if (results := traced_call(self, arrays, named)) is not None:
+                return results
+        return Caller.__call__(self, *arrays, out=out, **named)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -200,13 +194,13 @@ class Model(Caller):
         A batch is one input, a tuple of them, or a dict by name. Its error is raised in its turn,
         after which the iterator can go on; with `return_exceptions` it is yielded instead.
         """
-        count = len(self.inputs)
+        arity = len(self.inputs)
         try:
             source = iter(batches)
         except TypeError as error:
             raise ArgumentError(f"map takes an iterable of batches: {error}") from None
         return Results(
-            lambda batch: self._submit(*spread(batch, count), None),
+            lambda batch: self._submit(*spread(batch, arity), None),
             source,
             DEPTH,
             return_exceptions,
@@ -220,13 +214,23 @@ class Model(Caller):
 
     def report(self) -> Report:
         """Count the calls by path, the builds, and the memory held."""
-        runner = self._open()
-        counts = runner.counters
-        calls = counts.replayed, counts.relayed, counts.enqueued, counts.on_cpu
-        lanes, graphs, on_device, pinned = runner.memory()
-        seats = self._pipeline.memory()
-        held = lanes, graphs, on_device + seats[0], pinned + seats[1]
-        return Report(*calls, counts.captures, counts.builds, *held)
+        return Report(*count(self._open().counters, self._held()))
+
+    def _held(self) -> list[Held]:
+        return [self._open().memory(), (0, 0, *self._pipeline.memory())]
+
+    def release_scratch(self) -> None:
+        """Give up the scratch memory that no call is using, as before a backward pass.
+
+        The first time, this waits for the queued calls. Later calls borrow their scratch memory
+        from torch's allocator, so that releasing it again neither waits nor costs their graphs.
+        """
+        self._open().release_scratch()
+
+    def _call_jax(self, arrays: tuple[Any, ...]) -> list[Any]:
+        from trtcy import jax
+
+        return jax.call(self, arrays)
 
     def _may_widen(self, runner: Runner, shapes: Sequence[Shape]) -> bool:
         if self._widens is None:
@@ -278,6 +282,16 @@ class Model(Caller):
         return f"<Model on {device_name(runner.ordinal)}: {inputs} -> {outputs}>"
 
 
+use_native_call(Model)
+
+
+def find_model(token: str) -> Model:
+    """The model that a compiled graph names."""
+    if (model := _models.get(token)) is None:
+        raise ClosedError("the model that this graph was compiled with is gone")
+    return model
+
+
 def load(
     source: "Plan | OnnxSource",
     *,
@@ -286,6 +300,7 @@ def load(
     cache: bool | str | os.PathLike[str] = True,
     shapes: profiles.ProfileOption = None,
     dims: profiles.ProfileOption = None,
+    refit: bool = False,
     formats: Formats = None,
     debug_tensors: DebugTensors = (),
     verbosity: Verbosity = "detailed",
@@ -306,18 +321,18 @@ def load(
         Whether repeated calls are replayed as CUDA graphs.
     cache
         Whether to keep plans and compiled kernels on disk, or the folder for them.
-    shapes, dims, formats, debug_tensors, verbosity, timing_cache, algorithm_selector, isolate
+    shapes, dims, refit, formats, debug_tensors, verbosity, timing_cache, algorithm_selector, isolate
         As for `build`. A dynamic model with neither `shapes` nor `dims` builds at its first
         call, and again, wider, when a call falls outside its range. Calls take and give
         ordinary arrays, whatever the `formats`.
     """
     build = BuildOptions.read(
-        verbosity, formats, debug_tensors, timing_cache, algorithm_selector, isolate
+        verbosity, formats, debug_tensors, timing_cache, algorithm_selector, isolate, refit, False
     )
     device = str(device)
     if device not in ("cpu", "auto") and not device.startswith("cuda"):
         raise ArgumentError(f'device is "cuda", "cuda:N", "cpu" or "auto", not {device!r}')
-    options = _Options(device, graphs, cache, shapes, dims, build)
+    options = LoadOptions(device, graphs, cache, shapes, dims, build)
     if isinstance(source, Plan):
         return Model(source, options)
     content = sources.read(source, PlanError)

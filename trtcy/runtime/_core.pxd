@@ -3,6 +3,7 @@ from NvInferRuntime cimport ICudaEngine, IExecutionContext, IRuntimeCache
 
 from trtcy.abi._library cimport Library
 from trtcy.driver._device cimport Device
+from trtcy.runtime._gate cimport Gate
 
 
 cdef class Core:
@@ -11,6 +12,7 @@ cdef class Core:
     cdef object kernels_lock
     cdef bint specializes  # compiles kernels for each new shape, in the background
     cdef object turn  # held around every enqueue
+    cdef readonly Gate gate  # entered around every enqueue and launch
     cdef Memory placeholder  # the address of every empty tensor, as TensorRT refuses null
     cdef readonly Library library
     cdef readonly Device device

@@ -32,6 +32,7 @@ cdef class Core:
         cdef IRuntime runtime
         cdef bytes name
         self.device = device
+        self.gate = Gate()
         self.library = get_library(plan.line)
         if plan.line != self.library.line and "rtx" in (plan.line, self.library.line):
             raise _refusal(self, plan, "each reads only its own plans")

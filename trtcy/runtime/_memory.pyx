@@ -14,7 +14,7 @@ cdef View usable_view(object array, str name, size_t alignment, bint written):
     cdef View view = view_of(array, name)
     if view is None:
         raise ArgumentError(
-            f"{name!r} takes an array of NumPy, torch or trtcy, not {type(array).__name__}"
+            f"{name!r} takes an array of NumPy, torch, CuPy or trtcy, not {type(array).__name__}"
         )
     if not view.contiguous:
         raise ArgumentError(f"the array for {name!r} is not contiguous; use a contiguous copy")

@@ -79,20 +79,26 @@ cdef class Queue:
         return 0
 
     cdef int submit(self, list views, CUstream stream, bint detour) except -1:
+        self.core.gate.enter()
         try:
             self.begin(views, stream)
             with self.core.turn, nogil:
                 enqueue(self.native, self.timeline, stream, detour)
         finally:
+            self.core.gate.leave()
             self.timeline.mark()
         return 0
 
     cdef int execute(self, list views, const vector[void*]& addresses) except -1:
-        self.begin(views, self.timeline.side())
-        with nogil:
-            self.timeline.drain()  # TensorRT uses a stream of its own
-        with self.core.turn, nogil:
-            self.native.executeV2(addresses)
+        self.core.gate.enter()
+        try:
+            self.begin(views, self.timeline.side())
+            with nogil:
+                self.timeline.drain()  # TensorRT uses a stream of its own
+            with self.core.turn, nogil:
+                self.native.executeV2(addresses)
+        finally:
+            self.core.gate.leave()
         return 0
 
     cdef int begin(self, list views, CUstream stream) except -1:

@@ -1,0 +1,57 @@
+"""Real torch, on the GPU if there is one and on the CPU path otherwise."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("onnxscript")
+nn = torch.nn
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="no GPU")
+
+
+def randn(*shape, **options):
+    return torch.randn(shape, device=DEVICE, **options)
+
+
+def mlp(*middle):
+    return nn.Sequential(nn.Linear(8, 16), *middle, nn.Tanh(), nn.Linear(16, 4)).to(DEVICE)
+
+
+class Function(nn.Module):
+    """`function(self, ...)` as a module that has a layer called `layer`."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.layer = function, nn.Linear(8, 8, device=DEVICE)
+
+    def forward(self, *args, **kwargs):
+        return self.function(self, *args, **kwargs)
+
+
+def assert_close(result, expected, tolerance=5e-3):
+    """Also in structure, dtype, device and shape. TensorRT multiplies float32 in TF32."""
+    torch.testing.assert_close(result, expected, atol=tolerance, rtol=tolerance)
+
+
+def assert_matches(compiled, source, *args, tolerance=5e-3, **kwargs):
+    """A call gives the source's result, and an engine computed it."""
+    before = compiled.report()
+    with torch.no_grad():
+        assert_close(compiled(*args, **kwargs), source(*args, **kwargs), tolerance)
+    after = compiled.report()
+    assert after.calls > before.calls and after.in_torch == before.in_torch
+
+
+def bert(**options):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 64, "num_attention_heads": 2, "intermediate_size": 128}
+    config = transformers.BertConfig(vocab_size=100, num_hidden_layers=2, **sizes, **options)
+    return transformers.BertModel(config).to(DEVICE).eval()
+
+
+def padded_batch(rows, length):
+    lengths = torch.randint(1, length + 1, (rows, 1), device=DEVICE)
+    mask = (torch.arange(length, device=DEVICE) < lengths).long()
+    ids = torch.randint(1, 100, (rows, length), device=DEVICE) * mask
+    return {"input_ids": ids, "attention_mask": mask}

@@ -1,0 +1,228 @@
+"""Every way of changing a module shows in the next call of the compiled one."""
+
+import copy
+import io
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import trtcy
+from tests.frameworks.common import (
+    DEVICE,
+    Function,
+    assert_close,
+    assert_matches,
+    mlp,
+    needs_gpu,
+    nn,
+    randn,
+    torch,
+)
+
+
+def test_updates_need_no_export():
+    source, x = mlp(), randn(6, 8)
+    compiled = trtcy.torch.compile(source, (x,))
+    optimizer = torch.optim.SGD(source.parameters(), 0.5)
+
+    def step():
+        source(x).square().mean().backward()
+        optimizer.step()
+
+    def swap_data():
+        for weight in source.parameters():
+            weight.data = 0.5 * weight.data + 0.3 * torch.randn_like(weight)
+
+    def replace_parameter():
+        source[0].bias = nn.Parameter(randn(16))
+
+    updates = (
+        step,
+        swap_data,
+        replace_parameter,
+        lambda: source[0].weight.data.neg_(),
+        lambda: source.load_state_dict(mlp().state_dict()),
+        lambda: compiled.load_state_dict(mlp().state_dict(), assign=True),
+        lambda: source.cpu().to(DEVICE)[2].bias.data.add_(1),
+    )
+    for update in updates:
+        with torch.no_grad():
+            old = [compiled(x) for _ in range(4)][-1]  # by now from a graph
+        update()
+        assert_matches(compiled, source, x)
+        assert not torch.allclose(old, source(x), atol=1e-2)
+    assert compiled.report().exports == 1
+
+
+def test_to_shows_in_the_next_call():
+    source, x = mlp(), randn(6, 8)
+    compiled = trtcy.torch.compile(source, (x,))
+    assert compiled.half() is compiled
+    assert_matches(compiled, source, x.half())
+    source.float().cpu()
+    assert_matches(compiled, source, x.cpu())
+    source.to(DEVICE)
+    assert_matches(compiled, source, x)
+
+
+def test_a_replaced_submodule_is_exported_again():
+    source, x = mlp(), randn(6, 8)
+    compiled = trtcy.torch.compile(source, (x,))
+    source[1] = nn.ReLU()
+    assert_matches(compiled, source, x)
+    source[2].bias = None
+    assert_matches(compiled, source, x)
+
+
+def test_tied_equal_and_unused_weights_and_buffers():
+    def forward(self, x):
+        return self.second(self.layer(x)) * self.scale + self.zero - self.nought
+
+    source, x = Function(forward), randn(6, 8)
+    source.second = nn.Linear(8, 8, device=DEVICE)
+    source.second.weight = source.layer.weight
+    source.register_buffer("scale", torch.ones((), device=DEVICE), persistent=False)
+    source.register_buffer("unused", torch.zeros(3, dtype=torch.float64, device=DEVICE))
+    source.zero, source.nought = (nn.Parameter(torch.zeros(8, device=DEVICE)) for _ in "ab")
+    compiled = trtcy.torch.compile(source, (x,))
+    source.layer.weight.data.mul_(2)
+    source.scale.fill_(0.5)
+    source.zero.data.add_(1)
+    assert_matches(compiled, source, x)
+    source.second.weight = nn.Parameter(randn(8, 8) / 4)
+    assert_matches(compiled, source, x)
+    assert compiled.report().exports == 1
+
+
+def test_batch_norm_follows_its_statistics():
+    source = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).to(DEVICE)
+    x = randn(4, 3, 8, 8)
+    compiled = trtcy.torch.compile(source.eval(), (x,))
+    source.train()(3 * x + 1)
+    assert_matches(compiled, source.eval(), x)
+
+
+def test_the_export_leaves_the_source_as_it_was():
+    def forward(self, x):
+        self.latest = self.layer(x)
+        return self.latest
+
+    source = Function(forward)
+    weights, state = list(source.parameters()), dict(vars(source))
+    trtcy.torch.compile(source, (randn(6, 8),), mode="eval")
+    assert vars(source) == state
+    assert all(now is then for now, then in zip(source.parameters(), weights, strict=True))
+
+
+@needs_gpu
+def test_an_unfit_weight_is_copied_with_one_warning(caplog):
+    source, x = mlp(), randn(6, 8)
+    flat = randn(1 + 16 * 8) / 4
+    source[0].weight.data = flat[1:].view(16, 8)
+    source[2].weight.data = randn(16, 4).T / 4
+    compiled = trtcy.torch.compile(source)
+    for _ in range(5):
+        flat.neg_()
+        assert_matches(compiled, source, x)
+    assert caplog.text.count("copied on every call") == 1
+
+
+@needs_gpu
+def test_weights_are_not_copied_even_for_inputs_at_new_addresses():
+    source = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(9))).to(DEVICE).half()
+    inputs = [randn(4, 2048, dtype=torch.float16) for _ in range(40)]
+    compiled = trtcy.torch.compile(source, (inputs[0],))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    with torch.no_grad():
+        for x in inputs:
+            result = compiled(x)
+        assert torch.cuda.max_memory_allocated() - before <= 2 * result.nbytes
+        assert_close(result, source(x))
+    report = compiled.report()
+    assert report.relayed > 30
+    assert report.device_bytes < source[0].weight.nbytes
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda source: source[2].bias.add_(1),
+        lambda source: setattr(source[2].bias, "data", randn(4)),
+    ],
+)
+def test_frozen_weights_may_not_change(change):
+    source, x = mlp(), randn(6, 8)
+    compiled = trtcy.torch.compile(source, (x,), weights="frozen")
+    assert_matches(compiled, source, x)
+    with torch.no_grad():
+        change(source)
+        with pytest.raises(trtcy.MismatchError, match=r"'2\.bias' of Sequential has changed"):
+            compiled(x)
+
+
+def test_frozen_modules_of_one_architecture_keep_their_own_weights():
+    x = randn(6, 8)
+    for source in mlp(), mlp():
+        compiled = trtcy.torch.compile(source, weights="frozen")
+        assert_matches(compiled, source, x)
+    assert_matches(compiled.half(), source, x.half())
+
+
+def test_it_looks_like_its_source():
+    source = mlp(nn.BatchNorm1d(16))
+    source.register_buffer("own", randn(2))
+    source.width = 8
+    compiled = trtcy.torch.compile(source)
+    assert list(compiled.state_dict()) == list(source.state_dict())
+    assert dict(compiled.named_parameters()).keys() == dict(source.named_parameters()).keys()
+    assert compiled.width == 8 and compiled.own is source.own
+    compiled.width = 9
+    assert source.width == 9
+
+    parent, other = nn.ModuleDict({"teacher": compiled}), nn.ModuleDict({"teacher": mlp(nn.BatchNorm1d(16))})
+    other.teacher.register_buffer("own", randn(2))
+    parent.load_state_dict(other.state_dict())
+    assert_close(source.state_dict(), other.teacher.state_dict(), 0)
+    parent.eval()
+    assert not (source.training or compiled.training or source[1].training)
+
+
+def save_and_load(module):
+    torch.save(module, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module)), save_and_load]
+)
+def test_a_copy_reads_its_own_weights(duplicate):
+    source, x = mlp(), randn(6, 8)
+    compiled = trtcy.torch.compile(source, (x,))
+    twin, plain = duplicate(compiled), copy.deepcopy(source)
+    for module in twin, plain:
+        for weight in module.parameters():
+            weight.data.mul_(-1.5)
+    assert_matches(twin, plain, x)
+    assert_matches(compiled, source, x)
+    assert twin.report().builds == 0
+
+
+def test_the_cache_serves_another_module_of_the_architecture(tmp_path, monkeypatch):
+    x = randn(6, 8)
+    first = trtcy.torch.compile(mlp(), (x,), cache=tmp_path)
+    assert first.report().builds == (DEVICE == "cuda")
+    monkeypatch.delattr(torch.onnx, "export")
+    second = trtcy.torch.compile(source := mlp(), (x,), cache=tmp_path)
+    assert second.report().builds == 0
+    assert_matches(second, source, x)
+
+
+def test_threads_may_make_the_first_call_together():
+    source, inputs = mlp(), [randn(6, 8) for _ in range(8)]
+    compiled = trtcy.torch.compile(source)
+    with ThreadPoolExecutor(4) as pool, torch.no_grad():
+        results = list(pool.map(torch.no_grad()(compiled), inputs))
+        assert_close(results, [source(x) for x in inputs])
+    assert (compiled.report().exports, compiled.report().in_torch) == (1, 0)

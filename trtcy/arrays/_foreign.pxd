@@ -1,0 +1,1 @@
+cpdef object adopt(object source, str name)

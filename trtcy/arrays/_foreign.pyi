@@ -1,0 +1,7 @@
+from typing import Any
+
+from trtcy.arrays._device_data import DeviceTensorData
+from trtcy.values import Shape
+
+def adopt(source: object, name: str) -> Any: ...
+def copy_of(address: int, shape: Shape, dtype: Any, ordinal: int, on: int) -> DeviceTensorData: ...

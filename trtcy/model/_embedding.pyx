@@ -1,0 +1,88 @@
+"""A model's calls inside a CUDA graph that the caller captures."""
+
+cimport cython
+from cuda cimport Memory, Relaxed, zero_async
+from libcpp.memory cimport unique_ptr
+
+from trtcy.arrays._view cimport ALIGNMENT
+from trtcy.driver._device_pool cimport pool_of
+from trtcy.driver._graph_holds cimport hold_for_graph
+from trtcy.model._runner cimport Counters
+from trtcy.runtime._core cimport Core
+
+from trtcy.errors import UnsupportedError
+
+
+@cython.final
+cdef class Embedding:
+    """Embedding(core)
+
+    The calls on one stream of one capture. They have a lane of their own, which that graph keeps
+    alive, as it may be launched on any stream, beside other calls, and after the model is closed.
+    """
+
+    def __cinit__(self, Core core not None):
+        self.lane = Lane(core, Counters(), False, None)
+        self.used = set()
+
+    cdef int resolve(self, Form form) except -1:
+        cdef unique_ptr[Relaxed] relaxed
+        relaxed.reset(new Relaxed(self.lane.core.device.native))
+        return self.lane.resolve(form)
+
+    cdef int record(self, Form form, list views, CUstream stream) except -1:
+        """Add a call to the capture. All that could fail comes before the capture is touched."""
+        cdef Lane lane = self.lane
+        cdef LaneContext context
+        cdef unique_ptr[Relaxed] relaxed
+        if form.grows:
+            raise UnsupportedError(
+                "an output's size depends on the data, so the call waits, and cannot be captured"
+            )
+        relaxed.reset(new Relaxed(lane.core.device.native))
+        lane.core.gate.enter()
+        try:
+            lane.scratch.provide(None, NULL)
+            if lane.context_per_graph:
+                context = lane.new_context(form.profile)
+            else:
+                context = lane.context(form.profile)
+            if context.form is not form or (context, form) not in self.used:
+                self.prime(context, form)
+            if not self.tied:
+                hold_for_graph(lane.core.device, stream, self)
+                lane.core.gate.embeddings.add(self)
+                self.tied = True
+            self.used.add((context, form))
+            lane.aim(form, views)
+            lane.enqueue(context, form, stream)
+        finally:
+            lane.core.gate.leave()
+        return 0
+
+    cdef int prime(self, LaneContext context, Form form) except -1:
+        """Run once on zeros, apart from the capture.
+
+        TensorRT puts off some updates until the first enqueue of a shape, and they must not end up
+        in a graph. The call's own arrays will not do, as they hold nothing yet.
+        """
+        cdef Lane lane = self.lane
+        cdef CUstream side = lane.timeline.side()
+        cdef size_t index, size = ALIGNMENT
+        cdef Memory memory
+        cdef list offsets = []
+        for index in range(form.slots.size()):
+            room = form.slots[index].size + ALIGNMENT - form.slots[index].size % ALIGNMENT
+            offsets.append(0 if index < form.input_count else size)  # the inputs share theirs
+            size = max(size, room) if index < form.input_count else size + room
+        lane.timeline.enter(side)
+        memory = pool_of(lane.core.device).allocate(size, side)
+        try:
+            zero_async(lane.core.device.native, memory.data(), size, side)
+            for index in range(form.slots.size()):
+                lane.addresses[index] = memory.data() + <size_t>offsets[index]
+            lane.run_plainly(context, form, side)
+        finally:
+            with nogil:
+                lane.timeline.drain()
+        return 0

@@ -1,0 +1,8 @@
+"""torch modules that run on TensorRT and read their weights in place.
+
+>>> teacher = trtcy.torch.compile(ema)
+"""
+
+from trtcy.torch.module import CompiledModule, Report, compile
+
+__all__ = ["CompiledModule", "Report", "compile"]

@@ -1,0 +1,45 @@
+"""Compares an engine's result with torch's."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+# Of the largest value. TensorRT multiplies float32 matrices in TF32, which has float16's digits.
+_TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
+_FLOAT32_TOLERANCE = 1e-2
+
+
+def difference(result: Any, expected: Any, precisions: Iterable[Any]) -> str | None:
+    """How two results differ by more than the coarsest of `precisions` explains, if they do."""
+    leaves, structure = pytree.tree_flatten_with_path(result)
+    wanted, wanted_structure = pytree.tree_flatten(expected)
+    if structure != wanted_structure:
+        return "the result has another structure than in torch"
+    dtypes = {*precisions, *(each.dtype for each in filter(torch.is_tensor, wanted))}
+    tolerance = max(_TOLERANCES.get(dtype, _FLOAT32_TOLERANCE) for dtype in dtypes)
+    for (path, ours), theirs in zip(leaves, wanted, strict=True):
+        if how := _compare(ours, theirs, tolerance):
+            return f"result{pytree.keystr(path)} {how}"
+    return None
+
+
+def _compare(ours: Any, theirs: Any, tolerance: float) -> str | None:
+    if (given := _describe(ours)) != (wanted := _describe(theirs)):
+        return f"is {given}, but {wanted} in torch"
+    if not torch.is_tensor(ours) or not ours.numel():
+        return None
+    if not ours.is_floating_point():
+        count = int((ours != theirs).sum())
+        return f"differs from torch's in {count} of {ours.numel()} elements" if count else None
+    ours, theirs = ours.double(), theirs.double()
+    scale = float(theirs.nan_to_num(0, 0, 0).abs().max())
+    if torch.allclose(ours, theirs, rtol=0, atol=tolerance * scale, equal_nan=True):
+        return None
+    error = float((ours - theirs).abs().max())
+    return f"is up to {error:.3g} from torch's, whose values reach {scale:.3g}"
+
+
+def _describe(leaf: Any) -> str:
+    return f"{leaf.dtype}{list(leaf.shape)}" if torch.is_tensor(leaf) else repr(leaf)

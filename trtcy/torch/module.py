@@ -1,0 +1,168 @@
+"""`compile` and the module that it returns."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import torch
+
+from trtcy.cache import Cache
+from trtcy.errors import ArgumentError
+from trtcy.model import report
+from trtcy.torch.dispatch import Dispatcher
+from trtcy.torch.program import Options
+
+# With these shared, both modules list the same weights under the same names.
+_SHARED = (
+    "_parameters",
+    "_buffers",
+    "_non_persistent_buffers_set",
+    "_modules",
+    "_load_state_dict_post_hooks",
+)
+_WRAPPERS = (torch.jit.ScriptModule, torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
+
+
+@dataclass(frozen=True, slots=True)
+class Report(report.Report):
+    """A `trtcy.Report` over all the engines of a compiled module, and two more counts.
+
+    Attributes
+    ----------
+    in_torch
+        Calls that ran the source module, as those that need a gradient do.
+    exports
+        Times that the module was exported.
+    """
+
+    in_torch: int
+    exports: int
+
+    @property
+    def calls(self) -> int:
+        """All the calls that ran, in torch too."""
+        return report.Report.calls.__get__(self) + self.in_torch  # type: ignore[no-any-return]
+
+
+class CompiledModule(torch.nn.Module):  # type: ignore[misc]
+    """What `compile` returns. Its weights, submodules and other attributes are the source's."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        if not isinstance(dispatcher, Dispatcher):
+            raise ArgumentError("use trtcy.torch.compile")
+        super().__init__()
+        state, source = vars(self), vars(dispatcher.source)
+        state.update({name: source[name] for name in _SHARED}, _dispatcher=dispatcher)
+        del state["training"]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the engine, or the source if a gradient is needed."""
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self._dispatcher.__call__)(args, kwargs)
+        return self._dispatcher(args, kwargs)
+
+    def report(self) -> Report:
+        """Count the calls by path, the exports and builds, and the memory held."""
+        dispatcher = self._dispatcher
+        held = [each for model in list(dispatcher.models.values()) for each in model._held()]
+        counts = report.count(dispatcher.counters, held)
+        return Report(*counts, dispatcher.in_torch, dispatcher.exports)
+
+    def release_scratch(self) -> None:
+        """As `Model.release_scratch`, for each of its engines."""
+        for model in list(self._dispatcher.models.values()):
+            model.release_scratch()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "_dispatcher" not in vars(self):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self._dispatcher.source, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) or hasattr(type(self), name):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._dispatcher.source, name, value)
+
+    # A source may override these, or have hooks on them.
+
+    def train(self, mode: bool = True) -> Self:
+        self._dispatcher.source.train(mode)
+        return self
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self._dispatcher.source._apply(*args, **kwargs)
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._dispatcher.source.state_dict(*args, **kwargs)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._dispatcher.source.load_state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._dispatcher.source._load_from_state_dict(*args, **kwargs)
+
+
+def compile(
+    module: Any,
+    args: tuple[Any, ...] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
+    weights: Literal["live", "frozen"] = "live",
+    mode: Literal["eval"] | None = None,
+    check: bool = False,
+    graphs: bool = True,
+    cache: bool | str | os.PathLike[str] = True,
+) -> CompiledModule:
+    """Make a module that computes what `module` does, on TensorRT.
+
+    It runs where the weights are; on the CPU, through ONNX Runtime. A call that needs a gradient
+    runs `module` itself, as every call does if the environment has `TRTCY_EAGER=1`.
+
+    Parameters
+    ----------
+    args, kwargs
+        An example call, to build for now. Without one, the first call builds.
+    dynamic_shapes
+        As for `torch.export.export`. By default the batch may vary, and so may any other
+        dimension once it has.
+    weights
+        `"live"` reads the parameters and buffers in place at each call. `"frozen"` bakes them in,
+        which lets TensorRT fold them, and raises `MismatchError` once they have changed.
+    mode
+        `"eval"` computes as after `module.eval()`, whatever its flags say, and leaves them alone.
+    check
+        Run `module` too at each call, and raise `MismatchError` if the results differ.
+    graphs, cache
+        As for `trtcy.load`.
+
+    Raises
+    ------
+    UnsupportedError
+        If the module cannot be exported, is random, or changes its weights or arguments.
+    """
+    if isinstance(module, CompiledModule):
+        module = module._dispatcher.source
+    if not isinstance(module, torch.nn.Module) or isinstance(module, _WRAPPERS):
+        raise ArgumentError(
+            f"compile takes a plain nn.Module, not a {type(module).__name__}; "
+            "a parallel wrapper has its own as .module"
+        )
+    if not isinstance(args, tuple | None) or not isinstance(kwargs, Mapping | None):
+        raise ArgumentError("the example is a tuple of arguments, such as (x,), and a dict")
+    if not isinstance(dynamic_shapes, Mapping | tuple | list | None):
+        raise ArgumentError(f"dynamic_shapes is a dict or a tuple, not {dynamic_shapes!r}")
+    if weights not in ("live", "frozen"):
+        raise ArgumentError(f'weights is "live" or "frozen", not {weights!r}')
+    if mode not in (None, "eval"):
+        raise ArgumentError(f'mode is None or "eval", not {mode!r}')
+    Cache.choose(cache)
+    options = Options(dynamic_shapes, weights == "frozen", mode == "eval", check, graphs, cache)
+    dispatcher = Dispatcher(module, options)
+    if (args is not None or kwargs is not None) and not dispatcher.eager:
+        with torch.no_grad():
+            dispatcher(args or (), dict(kwargs or {}))
+    return CompiledModule(dispatcher)

@@ -1,0 +1,128 @@
+"""One export of a module, and the model that runs it."""
+
+import math
+import os
+from collections.abc import MutableMapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+import torch
+
+from trtcy.cache import Cache, digest
+from trtcy.errors import UnsupportedError
+from trtcy.files import Content
+from trtcy.model._runner import Counters
+from trtcy.model.model import LoadOptions, Model
+from trtcy.torch import lowering
+from trtcy.torch.tracing import Request, trace
+from trtcy.values import Shape
+
+Shapes = tuple[Shape, ...]
+
+
+@dataclass(frozen=True)
+class Options:
+    """As `compile` describes them."""
+
+    dynamic_shapes: Any
+    frozen: bool
+    as_eval: bool
+    check: bool
+    graphs: bool
+    cache: bool | str | os.PathLike[str]
+
+
+class Program:
+    """An export for inputs of `shapes`, in which `dims` may vary.
+
+    Exports that come to the same graph share one of `models`.
+    """
+
+    def __init__(
+        self,
+        request: Request,
+        shapes: Shapes,
+        dims: Sequence[dict[int, Any]],
+        options: Options,
+        models: MutableMapping[str, Model],
+        counters: Counters,
+    ) -> None:
+        names, count = request.names(), len(shapes)
+        exported, self._result = trace(request, shapes, dims)
+        graph = lowering.lower(exported, names, request.label, Cache.choose(options.cache))
+        if options.frozen:
+            weights = dict(zip(names[count:], request.weights, strict=True))
+            lowering.bake(graph, weights, request.label)
+        _check_ports(graph, request)
+        self.shapes = shapes
+        self._guard = lowering.Guard(graph)
+        self._dynamic = [set(each) for each in dims]
+        positions = {name: index for index, name in enumerate(names)}
+        self._read = [positions[each.name] for each in graph.graph.input]
+
+        data, ranges = graph.SerializeToString(), _ranges(graph, names, shapes, dims)
+        key = f"{digest(data)} {request.device} {ranges}"
+        resident = sum(position >= count for position in self._read)
+        self.model = models[key] = models.get(key) or Model(
+            Content(data, None, request.label),
+            LoadOptions(
+                str(request.device), options.graphs, options.cache, ranges, resident=resident
+            ),
+            counters,
+        )
+
+    def holds(self, shapes: Shapes) -> bool:
+        """Whether the trace is known to be right for these shapes."""
+        return self._keeps_fixed_sizes(shapes) and self._guard.holds(shapes)
+
+    def may_hold(self, shapes: Shapes) -> bool:
+        """Whether it would hold but for dynamic sizes of 1, of which torch says nothing."""
+        larger = [
+            [traced if size == 1 else size for size, traced in zip(*pair, strict=True)]
+            for pair in zip(shapes, self.shapes, strict=True)
+        ]
+        return self._keeps_fixed_sizes(shapes) and self._guard.holds(larger)
+
+    def _keeps_fixed_sizes(self, shapes: Shapes) -> bool:
+        return all(
+            size == traced or axis in dynamic
+            for shape, example, dynamic in zip(shapes, self.shapes, self._dynamic, strict=True)
+            for axis, (size, traced) in enumerate(zip(shape, example, strict=True))
+        )
+
+    def __call__(self, tensors: list[Any]) -> Any:
+        """The module's result for its inputs, followed by its weights."""
+        return self._result(self.model(*[tensors[position] for position in self._read]))
+
+
+def _check_ports(graph: onnx.ModelProto, request: Request) -> None:
+    if not graph.graph.input or not graph.graph.output:
+        raise UnsupportedError(f"{request.label} must compute a tensor from its inputs or weights")
+    for port in (*graph.graph.input, *graph.graph.output):
+        is_double = port.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE
+        if is_double and request.device.type != "cpu":
+            raise UnsupportedError(
+                f"{port.name!r} of {request.label} is float64, which TensorRT lacks"
+            )
+
+
+def _ranges(
+    graph: onnx.ModelProto, names: Sequence[str], shapes: Shapes, dims: Sequence[dict[int, Any]]
+) -> dict[str, Any] | None:
+    """The `shapes` for `load` if each dynamic dimension has a declared maximum."""
+    ranges = {}
+    for port in graph.graph.input:
+        if (index := names.index(port.name)) >= len(shapes):
+            break
+        bounds = []
+        for axis, size in enumerate(shapes[index]):
+            dim = dims[index].get(axis)
+            if port.type.tensor_type.shape.dim[axis].HasField("dim_value"):
+                bounds.append((size, size, size))
+            elif isinstance(dim, torch.export.Dim) and float(dim.max) < math.inf:
+                bounds.append((max(dim.min, 1), size, dim.max))
+            else:
+                return None
+        ranges[port.name] = list(zip(*bounds, strict=True)) or ()
+    return ranges

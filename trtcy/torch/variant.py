@@ -1,0 +1,100 @@
+"""The exports that serve one kind of call, and the choice among them by the inputs' shapes."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from trtcy.errors import ShapeError, UnsupportedError
+from trtcy.torch.program import Options, Program, Shapes
+from trtcy.torch.tracing import Request
+
+PROGRAM_LIMIT = 16
+SHAPE_LIMIT = 4096
+
+Dims = list[dict[int, Any]]
+logger = logging.getLogger("trtcy")
+
+
+class Variant:
+    """For the calls that differ only in the sizes and values of their tensors."""
+
+    def __init__(self, options: Options) -> None:
+        self.known: dict[Shapes, Program] = {}
+        self.programs: list[Program] = []  # the newest first
+        self._options = options
+        self._seen: list[list[set[int]]] = []  # the sizes of each input's dimensions
+
+    def choose(
+        self,
+        request: Request,
+        shapes: Shapes,
+        export: Callable[[Shapes, Dims], Program],
+        agrees: Callable[[Program], bool],
+    ) -> Program:
+        """The program for new shapes. `agrees` tries one against torch, on the call at hand."""
+
+        def serves(program: Program) -> bool:
+            return program.holds(shapes) or (program.may_hold(shapes) and agrees(program))
+
+        program = next(filter(serves, self.programs), None)
+        if program is None:
+            declared = self._options.dynamic_shapes is not None
+            example, dims = (self._follow if declared else self._guess)(request, shapes)
+            if self.programs:
+                logger.warning(
+                    "%s is exported again, for inputs of the shapes %s", request.label, list(shapes)
+                )
+            if any(dims) and all(old.shapes != example for old in self.programs):
+                try:
+                    program = self._add(export(example, dims))
+                except UnsupportedError as error:
+                    if declared:
+                        raise
+                    logger.info("trying fixed shapes: %s", error)
+            if program is None or not serves(program):
+                program = self._add(export(shapes, [{} for _ in shapes]))
+        if len(self.known) >= SHAPE_LIMIT:
+            self.known.clear()
+        self.known[shapes] = program
+        return program
+
+    def _guess(self, request: Request, shapes: Shapes) -> tuple[Shapes, Dims]:
+        """The batch may vary, and so may whatever has varied. A size of 1 traces as a constant."""
+        self._seen = self._seen or [[set() for _ in shape] for shape in shapes]
+        # torch's sequence models put the batch second unless they are told otherwise.
+        second = any(vars(each).get("batch_first") is False for _, each in request.census.modules)
+        example, dims = [], []
+        for shape, seen in zip(shapes, self._seen, strict=True):
+            for size, sizes in zip(shape, seen, strict=True):
+                sizes.add(size)
+            example.append(
+                tuple(size if size > 1 else max(sizes) for size, sizes in zip(shape, seen, strict=True))
+            )
+            batch = (0, 1) if second and len(shape) > 1 else (0,)
+            varying = [axis for axis, sizes in enumerate(seen) if len(sizes) > 1 or axis in batch]
+            dims.append({axis: torch.export.Dim.AUTO for axis in varying if example[-1][axis] > 1})
+        return tuple(example), dims
+
+    def _follow(self, request: Request, shapes: Shapes) -> tuple[Shapes, Dims]:
+        """What the user declared. A call outside that is a mistake."""
+        if self.programs and not any(program.may_hold(shapes) for program in self.programs):
+            given = ", ".join(map("{} {}".format, request.arguments.names(), map(list, shapes)))
+            raise ShapeError(
+                f"the shapes {given} are outside the dynamic_shapes of {request.label}, "
+                f"{self._options.dynamic_shapes}"
+            )
+        dims = request.arguments.declared(self._options.dynamic_shapes)
+        example = (
+            tuple(2 if size == 1 and axis in each else size for axis, size in enumerate(shape))
+            for shape, each in zip(shapes, dims, strict=True)
+        )
+        return tuple(example), dims
+
+    def _add(self, program: Program) -> Program:
+        """A program that serves another's example takes its place, which frees its memory."""
+        kept = [old for old in self.programs if not program.holds(old.shapes)]
+        self.programs = [program, *kept][:PROGRAM_LIMIT]
+        self.known = {key: old for key, old in self.known.items() if old in self.programs}
+        return program
