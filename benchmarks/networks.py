@@ -9,11 +9,11 @@ ENCODER_INPUT = (8, 128, 384)
 
 
 class Block(nn.Module):
-    """A transformer block as people write one."""
+    """A hand-written transformer block. If it is `fused`, its attention is torch's one operator."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, fused: bool) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.fused = heads, fused
         self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.feed = nn.Sequential(
             nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
@@ -23,13 +23,17 @@ class Block(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         batch, length, width = x.shape
         packed = self.qkv(self.first(x)).view(batch, length, 3, self.heads, -1)
-        heads = nn.functional.scaled_dot_product_attention(*packed.permute(2, 0, 3, 1, 4))
+        q, k, v = packed.permute(2, 0, 3, 1, 4)
+        if self.fused:
+            heads = nn.functional.scaled_dot_product_attention(q, k, v)
+        else:
+            heads = (q @ k.transpose(-2, -1) * q.shape[-1] ** -0.5).softmax(-1) @ v
         x = x + self.mix(heads.transpose(1, 2).reshape(batch, length, width))
         return x + self.feed(self.second(x))
 
 
-def plain_encoder() -> tuple[nn.Module, dict[str, Any]]:
-    module = nn.Sequential(*(Block(384, 12) for _ in range(6)))
+def plain_encoder(fused: bool = False) -> tuple[nn.Module, dict[str, Any]]:
+    module = nn.Sequential(*(Block(384, 12, fused) for _ in range(6)))
     return module, {"input": torch.randn(ENCODER_INPUT)}
 
 

@@ -43,6 +43,7 @@ cdef extern from "trtcy/builder.hpp" namespace "trtcy::nvinfer1" nogil:
         ITensor getOutput(int32_t) except +translate
 
     cdef cppclass INetworkDefinition:
+        void setName(const char*) except +translate
         ILayer getLayer(int32_t) except +translate
         void markDebug(const ITensor&) except +translate
         void markUnfusedTensorsAsDebugTensors() except +translate

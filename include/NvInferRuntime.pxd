@@ -122,6 +122,7 @@ cdef extern from "trtcy/runtime.hpp" namespace "trtcy::nvinfer1" nogil:
         int32_t getNbOptimizationProfiles() except +translate
         int32_t getNbAuxStreams() except +translate
         ProfilingVerbosity getProfilingVerbosity() except +translate
+        int64_t getEngineStat(int32_t) except +translate
         bool isRefittable() except +translate
         bool isDebugTensor(const char*) except +translate
         const char* getIOTensorName(int32_t) except +translate

@@ -180,3 +180,16 @@ def _same(pair, members, arguments=(None,)):
         elif hasattr(theirs, "name"):  # an enum
             theirs = theirs.name.lower()
         assert ours == theirs, (member, argument, ours, theirs)
+
+
+def save_stripped(onnx_path, plan_path):
+    """A refittable plan without its weights, as another tool would build it."""
+    trt, logger = nvidia()
+    builder = trt.Builder(logger)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger)
+    assert parser.parse_from_file(onnx_path)
+    config = builder.create_builder_config()
+    config.set_flag(trt.BuilderFlag.REFIT)
+    config.set_flag(trt.BuilderFlag.STRIP_PLAN)
+    trtcy.Plan.load(bytes(builder.build_serialized_network(network, config))).save(plan_path)

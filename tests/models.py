@@ -48,14 +48,14 @@ _fixed = numpy.random.default_rng(1)
 W1, W2 = (_fixed.integers(-2, 3, (8, 8)).astype("float32") for _ in range(2))
 
 
-def mlp(batch="batch"):
+def mlp(batch="batch", w1=W1, w2=W2):
     """Its input and its output have the same size."""
     nodes = [("MatMul", "x", "w1", "a"), ("Relu", "a", "b"), ("MatMul", "b", "w2", "y")]
-    return graph(nodes, {"x": [batch, 8]}, {"y": [batch, 8]}, {"w1": W1, "w2": W2})
+    return graph(nodes, {"x": [batch, 8]}, {"y": [batch, 8]}, {"w1": w1, "w2": w2})
 
 
-def mlp_result(x):
-    return numpy.maximum(x @ W1, 0) @ W2
+def mlp_result(x, w1=W1, w2=W2):
+    return numpy.maximum(x @ w1, 0) @ w2
 
 
 def pair(dtype="float32"):

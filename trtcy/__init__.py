@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from trtcy.builder.network import Network
     from trtcy.driver._stream import Event, Stream
     from trtcy.model.model import Model, load
+    from trtcy.model.refit import Refitter
     from trtcy.model.report import Report
     from trtcy.plan import Plan
     from trtcy.runtime._context import ExecutionContext
@@ -96,6 +97,7 @@ _HOMES = {
     "Profiler": "runtime.protocols",
     "Readiness": "runtime.snapshots",
     "RecordedErrors": "runtime.snapshots",
+    "Refitter": "model.refit",
     "Report": "model.report",
     "ShapeRange": "values",
     "SharedArrayTensorData": "arrays._shared",
@@ -149,6 +151,7 @@ __all__ = [
     "Profiler",
     "Readiness",
     "RecordedErrors",
+    "Refitter",
     "Report",
     "ShapeError",
     "ShapeRange",

@@ -79,7 +79,7 @@ def outside(tensor: TensorInfo, profile: int, extent: Shape) -> str | None:
 
 
 def choose(inputs: Inputs, extents: Sequence[Shape]) -> int:
-    """Of the profiles that hold a call, the one that is tuned for the nearest shapes."""
+    """Of the profiles that hold a call, one that holds no other, else the one tuned nearest."""
     pairs = list(zip(inputs, extents, strict=True))
     reasons = [
         next(filter(None, (outside(tensor, index, extent) for tensor, extent in pairs)), None)
@@ -89,8 +89,9 @@ def choose(inputs: Inputs, extents: Sequence[Shape]) -> int:
     if not fitting:
         raise ShapeError("; ".join(map(str, reasons)))
 
-    def distance(index: int) -> float:
-        return sum(
+    def distance(index: int) -> tuple[bool, float]:
+        varies = any(tensor.ranges[index].min != tensor.ranges[index].max for tensor in inputs)
+        return varies, sum(
             abs(math.log((abs(size) + 1) / (abs(best) + 1)))
             for tensor, extent in pairs
             for size, best in zip(extent, tensor.ranges[index].opt, strict=True)

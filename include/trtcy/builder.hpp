@@ -43,6 +43,7 @@ struct ILayer : Object {
 };
 
 struct INetworkDefinition : Object {
+    void setName(char const* name) const { call<VNetworkDefinition_setName>(name); }
     ILayer getLayer(int32_t index) const {
         return part<ILayer>(require<VNetworkDefinition_getLayer>(index));
     }

@@ -56,6 +56,7 @@ struct ITimingCache;
 using APILanguage = int32_t;
 using BuilderFlag = int32_t;
 using DataType = int32_t;
+using EngineStat = int32_t;
 using ErrorCode = int32_t;
 using ExecutionContextAllocationStrategy = int32_t;
 using LayerInformationFormat = int32_t;
@@ -89,6 +90,7 @@ using TensorFormats = uint32_t;
     X(VCudaEngine, getAliasedInputTensor, char const*(char const*)) \
     X(VCudaEngine, getDeviceMemorySizeForProfile, size_t(int32_t)) \
     X(VCudaEngine, getDeviceMemorySizeForProfileV2, int64_t(int32_t)) \
+    X(VCudaEngine, getEngineStat, int64_t(EngineStat)) \
     X(VCudaEngine, getIOTensorName, char const*(int32_t)) \
     X(VCudaEngine, getName, char const*()) \
     X(VCudaEngine, getNbAuxStreams, int32_t()) \
@@ -189,6 +191,7 @@ using TensorFormats = uint32_t;
     X(VNetworkDefinition, getOutput, ITensor*(int32_t)) \
     X(VNetworkDefinition, markDebug, bool(ITensor&)) \
     X(VNetworkDefinition, markUnfusedTensorsAsDebugTensors, bool()) \
+    X(VNetworkDefinition, setName, void(char const*)) \
     X(VTensor, getAllowedFormats, TensorFormats()) \
     X(VTensor, getDimensionName, char const*(int32_t)) \
     X(VTensor, getDimensions, Dims()) \

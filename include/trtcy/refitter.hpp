@@ -66,7 +66,8 @@ struct IParserRefitter : Object {
         return origin.own<IParserRefitter>(made, {}, destructor);
     }
 
-    // `path` tells where the side files are, and may be null.
+    // Despite its name, it only sets the weights, which it owns. `path` tells where the side files
+    // are, and may be null.
     void refitFromBytes(void const* model, size_t size, char const* path) const {
         using namespace raw;
         Scope scope(open());

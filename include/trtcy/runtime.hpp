@@ -231,6 +231,7 @@ struct ICudaEngine : Object {
     ProfilingVerbosity getProfilingVerbosity() const {
         return call<VCudaEngine_getProfilingVerbosity>();
     }
+    int64_t getEngineStat(EngineStat stat) const { return call<VCudaEngine_getEngineStat>(stat); }
     bool isRefittable() const { return call<VCudaEngine_isRefittable>(); }
     bool isDebugTensor(char const* name) const { return call<VCudaEngine_isDebugTensor>(name); }
     char const* getIOTensorName(int32_t index) const {

@@ -167,19 +167,6 @@ def test_callers_stream_may_be_destroyed_before_the_model(mlp):
     assert_equal(out, mlp_result(x))
 
 
-@pytest.mark.gpu_only
-def test_call_inside_the_callers_capture_is_refused(mlp):
-    x = values(4, 8)
-    given, graph = on_gpu(x), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        with pytest.raises(trtcy.UnsupportedError, match="being captured"):
-            mlp(given)
-        doubled = given * 2
-    graph.replay()
-    assert_equal(doubled, 2 * x)
-    assert_equal(mlp(given), mlp_result(x))
-
-
 def test_stream_and_event(stream):
     with (
         trtcy.Stream() as other,

@@ -181,7 +181,10 @@ def test_it_looks_like_its_source():
     compiled.width = 9
     assert source.width == 9
 
-    parent, other = nn.ModuleDict({"teacher": compiled}), nn.ModuleDict({"teacher": mlp(nn.BatchNorm1d(16))})
+    parent, other = (
+        nn.ModuleDict({"teacher": compiled}),
+        nn.ModuleDict({"teacher": mlp(nn.BatchNorm1d(16))}),
+    )
     other.teacher.register_buffer("own", randn(2))
     parent.load_state_dict(other.state_dict())
     assert_close(source.state_dict(), other.teacher.state_dict(), 0)

@@ -7,7 +7,9 @@ import pytest
 import benchmarks
 from tests import processes
 
-NAMES = sorted({module.name for module in pkgutil.iter_modules(benchmarks.__path__)} - {"common"})
+NAMES = sorted(
+    {module.name for module in pkgutil.iter_modules(benchmarks.__path__)} - {"common", "networks"}
+)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,7 +1,6 @@
 """The embedding service of examples/, as its clients see it."""
 
 import json
-import os
 import signal
 import socket
 import subprocess
@@ -10,36 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy
-import onnx
 import onnxruntime
 import pytest
 
-from tests import models, processes
+from tests import processes
+from tests.host.conftest import WORDS
 
 tokenizers = pytest.importorskip("tokenizers")
 SERVICE = Path(__file__).parents[2] / "examples" / "service.py"
-WORDS = ["red", "green", "blue", "cat", "dog"]
-
-
-@pytest.fixture
-def folder(tmp_path):
-    """MiniLM if there is a copy, else a table of embeddings with its interface."""
-    if "TRTCY_MINILM" in os.environ:
-        return Path(os.environ["TRTCY_MINILM"])
-    ids = ("int64", ["batch_size", "sequence_length"])
-    model = models.graph(
-        [("Gather", "table", "input_ids", "states")],
-        dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], ids),
-        {"states": [*ids[1], 16]},
-        {"table": models.values(len(WORDS), 16)},
-    )
-    (tmp_path / "onnx").mkdir()
-    onnx.save(model, tmp_path / "onnx" / "model.onnx")
-    vocabulary = {word: index for index, word in enumerate(WORDS)}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, WORDS[0]))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    return tmp_path
 
 
 def ask(port, lines):
@@ -48,10 +25,10 @@ def ask(port, lines):
         return [json.loads(answers.readline()) for _ in lines]
 
 
-def test_each_client_gets_its_own_embeddings(folder):
+def test_each_client_gets_its_own_embeddings(minilm):
     random = numpy.random.default_rng(0)
     texts = [[" ".join(random.choice(WORDS, size)) for size in (1, 9, 40)] for _ in range(12)]
-    command, pipe = [sys.executable, SERVICE, folder, "--port", "0"], subprocess.PIPE
+    command, pipe = [sys.executable, SERVICE, minilm, "--port", "0"], subprocess.PIPE
     service = subprocess.Popen(
         command, stdout=pipe, stderr=pipe, text=True, env=processes.environment()
     )
@@ -65,9 +42,9 @@ def test_each_client_gets_its_own_embeddings(folder):
         status, _, err = processes.finish(service)
     assert status == 0, err
 
-    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = tokenizers.Tokenizer.from_file(str(minilm / "tokenizer.json"))
     tokenizer.no_padding()
-    session = onnxruntime.InferenceSession(folder / "onnx" / "model.onnx")
+    session = onnxruntime.InferenceSession(minilm / "onnx" / "model.onnx")
     for text, answer in zip(numpy.ravel(texts), numpy.ravel(answers), strict=True):
         ids = numpy.array([tokenizer.encode(text).ids])
         feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}

@@ -13,7 +13,7 @@ struct Layer : Object {
 };
 
 struct Definition : Object {
-    std::string model;
+    std::string model, name = "Unnamed Network 0";
     std::unique_ptr<Network> network;
     std::vector<NetworkTensor*> inputs, outputs;
     std::map<std::string, NetworkTensor*> tensors;
@@ -119,6 +119,8 @@ Bytes* build(Builder* builder, Definition* definition, Config* config) {
         return builder->error("a selector would miss the layers that are timed already"), nullptr;
     }
     int64_t const tactics = choose_algorithms(*definition->network, config->profiles[0], config->selector, time_algorithms(config));
+    body << std::quoted(definition->name) << ' ';
+    for (auto flag : {"BuilderFlag.kREFIT", "BuilderFlag.kSTRIP_PLAN"}) body << (config->flags >> number(flag) & 1) << ' ';
     body << config->verbosity << ' ' << tactics << ' ' << definition->debug_unfused << ' ';
     for (auto const* layer : definition->layers) body << layer->output->is_debug << ' ';
     for (auto const& port : definition->network->ports) {
@@ -170,6 +172,7 @@ Builder* new_builder() {
             return make<Definition>("VNetworkDefinition", self, {
                 {"getNbLayers", [](Definition* self) { return int(self->network->nodes.size()); }},
                 {"getLayer", [](Definition* self, int index) { return self->layers.at(index); }},
+                {"setName", [](Definition* self, char const* name) { self->name = name; }},
                 {"markDebug", [](Definition*, NetworkTensor* tensor) { return tensor->is_debug = true; }},
                 {"markUnfusedTensorsAsDebugTensors", [](Definition* self) { return self->debug_unfused = true; }},
                 {"getNbInputs", [](Definition* self) { return int(self->inputs.size()); }},

@@ -163,8 +163,9 @@ bool enqueue(Context* self, void* stream) try {
     // The inputs are read a step before the outputs are written.
     auto given = std::make_shared<Tensors>(self->inputs());
     auto read = [network, needed, given, addresses = self->addresses, scratch = self->scratch,
-                 alive = std::weak_ptr(self->generation), then = *self->generation, tied = captured && !rtx()]() {
-        if (alive.expired() || (tied && *alive.lock() != then) || !reachable(scratch, needed)) return 700;
+                 alive = std::weak_ptr(self->generation), then = *self->generation, tied = captured && !rtx(),
+                 engine = &self->engine(), refits = self->engine().refits]() {
+        if (alive.expired() || engine->refits != refits || (tied && *alive.lock() != then) || !reachable(scratch, needed)) return 700;
         return read_inputs(*network, addresses, *given);
     };
     auto write = [network, given, addresses = self->addresses, alive = std::weak_ptr(self->generation)] {

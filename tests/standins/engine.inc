@@ -5,7 +5,9 @@ struct Engine : Object {
     std::vector<Ranges> profiles;
     int verbosity;
     std::set<std::string> debug_tensors;
-    bool debug_unfused = false, refittable = false;
+    bool debug_unfused = false, refittable = false, stripped = false;
+    std::string name;
+    int refits = 0;  // earlier graphs and queued work fault after one
     std::vector<int32_t> narrow_values;
     mutable std::atomic<int> new_shapes{0};
 

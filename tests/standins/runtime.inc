@@ -20,7 +20,7 @@ Engine* deserialize(Object* runtime, char const* data, size_t size) {
     if (runtime->fails("deserializeCudaEngine")) return nullptr;
     if (uint8_t(data[25]) != number("minor")) return runtime->error("Version tag does not match"), nullptr;
     auto* engine = make<Engine>("VCudaEngine", runtime, {
-        {"getName", [](Engine* self) { return self->network->name.c_str(); }},
+        {"getName", [](Engine* self) { return self->name.c_str(); }},
         {"getNbLayers", [](Engine* self) { return int(self->network->nodes.size()); }},
         {"getNbIOTensors", [](Engine* self) { return int(self->network->ports.size()); }},
         {"getNbOptimizationProfiles", [](Engine* self) { return int(self->profiles.size()); }},
@@ -46,6 +46,7 @@ Engine* deserialize(Object* runtime, char const* data, size_t size) {
             return self->port(name).format.width > 1 ? self->port(name).format.width : -1;
         }},
         {"getProfilingVerbosity", [](Engine* self) { return self->verbosity; }},
+        {"getEngineStat", [](Engine* self, int) -> int64_t { return self->stripped ? 1 : -1; }},
         {"isRefittable", [](Engine* self) { return self->refittable; }},
         {"getNbAuxStreams", [](Engine* self) { return self->aux_streams(); }},
         {"isDebugTensor", [](Engine* self, char const* name) { return self->debug_tensors.count(name) > 0; }},
@@ -75,6 +76,10 @@ Engine* deserialize(Object* runtime, char const* data, size_t size) {
     engine->network = std::make_unique<Network>(body.substr(body.find('\n') + 1));
     std::istringstream numbers{std::string(body.substr(0, body.find('\n')))};
     auto next = [&] { int64_t value; numbers >> value; return value; };
+    numbers >> std::quoted(engine->name) >> engine->refittable >> engine->stripped;
+    for (auto& [name, weight] : engine->network->weights) {
+        if (engine->stripped && weight.type != kInt64) std::fill(weight.values.begin(), weight.values.end(), 0);
+    }
     engine->verbosity = next();
     next();  // the tactics
     engine->debug_unfused = next();

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <fstream>
+#include <iomanip>
 #include <memory>
 #include <set>
 #include <sstream>
@@ -155,6 +156,7 @@ Tensors shapes_at(Network const& network, Ranges const& ranges, int bound) {
 #include "context.inc"
 #include "inspector.inc"
 #include "runtime.inc"
+#include "refitter.inc"
 
 }  // namespace
 
@@ -175,5 +177,7 @@ void* createInferBuilder_INTERNAL(void* given, int32_t) {
     return new_builder();
 }
 
+void* createInferRefitter_INTERNAL(Engine* engine, void*, int32_t) { return new_refitter(engine); }
+void* createNvOnnxParserRefitter_INTERNAL(Refitter* refitter, void*, int) { return new_parser_refitter(refitter); }
 void* createNvOnnxParser_INTERNAL(Definition* network, void*, int) { return new_parser(network); }
 }

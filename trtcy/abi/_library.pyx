@@ -20,7 +20,10 @@ from trtcy.text import printable
 # By ILogger::Severity, whose numbers are the same in every version.
 _LEVELS = (logging.CRITICAL, logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
 # Warnings about what trtcy checks itself, and raises for.
-_NOISE = re.compile(r"Make sure .* has Int64 binding|Profile k\w+ values are not self-consistent")
+_NOISE = re.compile(
+    r"Make sure .* has Int64 binding|Profile k\w+ values are not self-consistent"
+    r"|kSTRIPPED_WEIGHTS_SIZE is queried"
+)
 
 logger = logging.getLogger("trtcy.tensorrt")
 

@@ -21,7 +21,7 @@ CLASSES = """
     IGpuAllocator IDebugListener IAlgorithmSelector IParser IParserError IParserRefitter
 """.split()  # noqa: SIM905
 ENUMS = """
-    APILanguage BuilderFlag DataType ErrorCode ExecutionContextAllocationStrategy
+    APILanguage BuilderFlag DataType EngineStat ErrorCode ExecutionContextAllocationStrategy
     LayerInformationFormat LayerType NetworkDefinitionCreationFlag OptProfileSelector
     ProfilingVerbosity Severity TensorFormat TensorIOMode TensorLocation
 """.split()  # noqa: SIM905

@@ -12,8 +12,9 @@ from libcpp.vector cimport vector
 
 from trtcy.arrays._device_data cimport DeviceTensorData, device_array
 from trtcy.arrays._device_storage cimport DeviceStorage, mark, new_storage
-from trtcy.arrays._transfers cimport send
-from trtcy.arrays._view cimport View, dtype_of, view_of
+from trtcy.arrays._order cimport await_host
+from trtcy.arrays._transfers cimport read_back, send
+from trtcy.arrays._view cimport HOST, View, dtype_of, view_of
 from trtcy.driver._device cimport Device, device_at, get_device
 from trtcy.driver._device_pool cimport pool_of
 from trtcy.driver._pinned cimport download
@@ -22,6 +23,7 @@ import math
 
 import numpy
 
+from trtcy.arrays.libraries import is_jax
 from trtcy.errors import ArgumentError, Error
 
 
@@ -39,6 +41,25 @@ cpdef object adopt(object source, str name):
         raise
     except (BufferError, RuntimeError, TypeError, ValueError, KeyError) as error:
         raise ArgumentError(f"the array for {name!r} cannot be used: {error}") from None
+
+
+def host_copy(source, str name not None):
+    """A new, contiguous NumPy array with the values of any array, once its work has ended."""
+    cdef View copy, view = view_of(numpy.asarray(source) if is_jax(source) else source, name)
+    if view is None:
+        array = numpy.asarray(source) if isinstance(source, numpy.generic) else adopt(source, name)
+        if array is None:
+            raise ArgumentError(f"{name!r} takes an array, not a {type(source).__name__}")
+        view = view_of(array, name)
+    if view.device == HOST:
+        await_host(view, False)
+        return numpy.array(view.kind.library.to_numpy(view.array, view.dtype), order="C")
+    copy = view_of(numpy.empty(view.shape, view.dtype), name)
+    work = read_back(copy, view, None)
+    work.settle()
+    if work.error is not None:
+        raise work.error
+    return copy.array
 
 
 cpdef DeviceTensorData copy_of(uintptr_t address, tuple shape, dtype, int ordinal, uintptr_t on):
@@ -81,7 +102,7 @@ cdef DeviceTensorData _from_interface(object interface):
     if interface.get("mask") is not None:
         raise BufferError("it has a mask")
     if math.prod(shape):
-        device = device_at(ordinal_of(address))
+        device = device_at(ordinal_of(address, <uintptr_t>device.native.context))
     cdef CUstream stream = pool_of(device).spare_stream()
     if interface.get("stream") is not None:
         mark(device, <CUstream><uintptr_t>interface["stream"]).precede(stream)

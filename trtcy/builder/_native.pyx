@@ -80,6 +80,9 @@ cdef class Parsed:
             describe_port(self.network.getOutput(index), table) for index in range(count)
         ])
 
+    def rename(self, str name not None) -> None:
+        self.network.setName(name.encode())
+
     def read_layers(self) -> tuple:
         try:
             return read_layers(self.network, self.library.table)

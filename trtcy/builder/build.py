@@ -11,7 +11,9 @@ from trtcy.builder.network import Network
 from trtcy.builder.options import BuildOptions, DebugTensors, Formats
 from trtcy.builder.progress import show_progress
 from trtcy.builder.source import OnnxModel, OnnxSource
+from trtcy.driver._device import get_device
 from trtcy.enums import Verbosity
+from trtcy.errors import BuildError, CudaError
 from trtcy.plan import Plan
 
 
@@ -67,7 +69,14 @@ def build(
         If the model is damaged, or TensorRT refuses it.
     """
     options = BuildOptions.read(
-        verbosity, formats, debug_tensors, timing_cache, algorithm_selector, isolate, refit, strip_weights
+        verbosity,
+        formats,
+        debug_tensors,
+        timing_cache,
+        algorithm_selector,
+        isolate,
+        refit,
+        strip_weights,
     )
     model = source._model if isinstance(source, Network) else OnnxModel.open(source)
     options.check_names(model.inputs + model.outputs)
@@ -78,6 +87,14 @@ def build(
 def run_job(job: Job, gpu_uuid: str | None = None) -> bytes:
     """Run a build, showing its progress."""
     job.options.check_support(get_library().table)
+    if job.options.refit and get_library().line == "rtx":
+        try:
+            get_device("cuda")
+        except CudaError as error:
+            reason = str(error).partition(". ")[0]
+            raise BuildError(
+                f"TensorRT-RTX builds a refittable plan only on a GPU ({reason})"
+            ) from None
     path = job.model.content.path
     with show_progress(f"Building {path.name!r}" if path else "Building") as listener:
         return run_in_child(job, listener, gpu_uuid) if job.options.isolate else job.run(listener)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from trtcy import weight_note
 from trtcy.builder.network import parse
 from trtcy.builder.options import BuildOptions
 from trtcy.builder.source import OnnxModel
@@ -29,6 +30,13 @@ class Job:
         for tensor in parsed.inputs:
             for profile in self.profiles:
                 _check_range(tensor, profile[tensor.name])
+        if self.options.refit:
+            from trtcy.builder.weights import OnnxWeights
+
+            shapes = {
+                each.name: each.shape or () for each in OnnxWeights(self.model).tensors.values()
+            }
+            parsed.rename(weight_note.write(shapes, self.options.strip_weights))
         has_shape_tensors = any(tensor.is_shape_tensor for tensor in parsed.inputs)
 
         def on_warning(text: str) -> None:

@@ -67,10 +67,11 @@ def current_ordinal() -> int:
     return int(rank) % int(_call(driver.cuDeviceGetCount)) if rank.isdecimal() else 0
 
 
-def ordinal_of(address: int) -> int:
-    """The GPU that has the memory at an address."""
+def ordinal_of(address: int, context: int) -> int:
+    """The GPU that has the memory at an address, as any context knows."""
     attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    status, ordinal = driver.cuPointerGetAttribute(attribute, address)
+    with _current(context):
+        status, ordinal = driver.cuPointerGetAttribute(attribute, address)
     if status:
         raise BufferError(f"CUDA does not know its memory ({status.name})")
     return int(ordinal)

@@ -1,7 +1,7 @@
 """Runs an ONNX model on the CPU, with the same calls and checks as on a GPU."""
 
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -16,6 +16,7 @@ from trtcy.driver._work import Work
 from trtcy.errors import BuildError, ShapeError
 from trtcy.model._runner import Counters, Runner
 from trtcy.model._seat import Seat
+from trtcy.model.weights import Weights
 from trtcy.values import TensorInfo
 
 Evaluate = Callable[[None, dict[str, Any]], Sequence[Any]]
@@ -25,14 +26,16 @@ class CpuRunner(Runner):
     """Through ONNX Runtime, or through `onnx.reference` where that is absent."""
 
     def __init__(
-        self, model: OnnxModel, inputs: tuple[TensorInfo, ...], counters: Counters
+        self, weights: Weights, inputs: tuple[TensorInfo, ...], counters: Counters
     ) -> None:
+        model, self.weights = weights.graph, weights
+        assert model is not None
         super().__init__(inputs, model.outputs, HOST, counters)
         # ONNX Runtime does not exchange the types of ml_dtypes with NumPy.
         native = all(tensor.dtype.isbuiltin == 1 for tensor in inputs + model.outputs)
         prepare = _session if native and importlib.util.find_spec("onnxruntime") else _reference
         try:
-            self._evaluate = prepare(model)
+            self._evaluate = prepare(model, weights.arrays)
         except Exception as error:  # neither library's errors have a common base
             raise BuildError(f"cannot run {model.label} on the CPU: {error}") from None
 
@@ -102,25 +105,32 @@ class CpuRunner(Runner):
         return values
 
 
-def _session(model: OnnxModel) -> Evaluate:
+def _session(model: OnnxModel, arrays: Mapping[str, Any]) -> Evaluate:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # its errors come as exceptions too
     source = str(model.content.path) if model.side_files else model.content.data
-    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    if arrays:
+        source = _whole(model, arrays).SerializeToString()
+    try:
+        session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:  # as for bfloat16 inside
+        return _reference(model, arrays)
     return session.run  # type: ignore[no-any-return]
 
 
-def _reference(model: OnnxModel) -> Evaluate:
+def _reference(model: OnnxModel, arrays: Mapping[str, Any]) -> Evaluate:
     from onnx.reference import ReferenceEvaluator
 
-    from trtcy.builder import graph
+    return ReferenceEvaluator(_whole(model, arrays)).run  # type: ignore[return-value]
 
-    proto = graph.decode(model.content.data, model.label)
-    for tensor in graph.external_tensors(proto):  # onnx's own loader refuses a hub's links
-        location, offset, length = graph.external_extent(tensor, model.label)
-        path = model.side_files[location]
-        tensor.raw_data = numpy.fromfile(path, numpy.uint8, length, offset=offset).tobytes()
-        tensor.ClearField("data_location")
-    return ReferenceEvaluator(proto).run  # type: ignore[return-value]
+
+def _whole(model: OnnxModel, arrays: Mapping[str, Any]) -> Any:
+    """The model as one message, with `arrays` in place of its own weights."""
+    from trtcy.builder.weights import OnnxWeights
+
+    graph = OnnxWeights(model)
+    graph.replace(arrays)
+    graph.load_side_files()
+    return graph.proto

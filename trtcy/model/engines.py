@@ -19,6 +19,8 @@ from trtcy.driver._device import Device
 from trtcy.errors import BuildError, Error, OutOfMemoryError, ShapeError
 from trtcy.model._gpu import GpuRunner
 from trtcy.model._runner import Counters, Runner
+from trtcy.model.refit import restore
+from trtcy.model.weights import Weights
 from trtcy.plan import Plan
 from trtcy.runtime._core import Core
 from trtcy.runtime.protocols import Profiler
@@ -32,12 +34,21 @@ logger = logging.getLogger("trtcy")
 class Unbuilt(Runner):
     """Stands in for the engine of a dynamic model, until the first call shows its shapes."""
 
-    def __init__(self, model: OnnxModel, ordinal: int, counters: Counters) -> None:
+    def __init__(
+        self, model: OnnxModel, weights: Weights, ordinal: int, counters: Counters
+    ) -> None:
         super().__init__(_narrowed(model.inputs), _narrowed(model.outputs), ordinal, counters)
+        self.weights = weights
 
     def run(self, inputs: list[View], targets: list[View | None] | None, lead: View) -> list[Any]:
         profiles.check_shapes(self.inputs, [view.shape for view in inputs])
         raise ShapeError("the model has no engine yet")
+
+
+def weights_of(runner: Runner) -> Weights:
+    """The weights that a runner has now, by whichever route it got them."""
+    weights: Weights = runner.core.weights if isinstance(runner, GpuRunner) else runner.weights  # type: ignore[attr-defined]
+    return weights
 
 
 @dataclass
@@ -50,17 +61,23 @@ class Engines:
     graphs: bool
     options: BuildOptions
     resident: int
+    favourite: profiles.ProfileOption
     profiler: Profiler | None = None
     _kernels_entry: str = ""  # of the newest engine
     _kernels_size: int = 0
 
-    def from_plan(self, plan: Plan) -> GpuRunner:
+    def from_plan(self, plan: Plan, weights: Weights) -> GpuRunner:
         """A runner with the plan's own inputs and outputs."""
         core = Core(plan, self.device)
+        restore(core, weights)
         return self._start(plan, core, core.inputs, core.outputs)
 
-    def from_onnx(self, model: OnnxModel, ranges: list[profiles.Profile]) -> GpuRunner:
+    def from_onnx(
+        self, model: OnnxModel, ranges: list[profiles.Profile], weights: Weights
+    ) -> GpuRunner:
         """A runner for the profiles, whose inputs and outputs are in the ONNX graph's order."""
+        if self.favourite is not None and profiles.is_dynamic(model.inputs):
+            ranges = ranges + profiles.resolve(model.inputs, self.favourite, None)
         job = Job(model, ranges, self.options)
         gpu = self.device.gpu
         target = get_library().version, gpu.name, gpu.capability
@@ -77,6 +94,7 @@ class Engines:
         data = build() if key is None else self.cache.get_or_make(entry, build)
         plan = Plan(files.Content(data, None))
         core = Core(plan, self.device)
+        restore(core, weights if self.options.refit else Weights())
         built = {tensor.name: tensor for tensor in core.tensors}
         if set(built) != {tensor.name for tensor in model.inputs + model.outputs}:
             raise BuildError(f"TensorRT gave {model.label} other tensors: {list(built)}")
@@ -105,10 +123,10 @@ class Engines:
         *roomy, tightest = profiles.widenings(old.inputs, shapes)
         for profile in roomy:
             try:
-                return self.from_onnx(model, [profile])
+                return self.from_onnx(model, [profile], weights_of(old))
             except (ShapeError, OutOfMemoryError) as error:
                 logger.info("trying a narrower range: %s", error)
-        return self.from_onnx(model, [tightest])
+        return self.from_onnx(model, [tightest], weights_of(old))
 
     def attach(self, profiler: Profiler | None, old: Runner) -> Runner:
         """A runner like `old` that reports to `profiler`. Its contexts and graphs are its own."""
@@ -131,9 +149,7 @@ class Engines:
             self.cache.put(self._kernels_entry, kernels)
             self._kernels_size = len(kernels)
 
-    def _start(
-        self, plan: Plan, core: Core, inputs: Tensors, outputs: Tensors
-    ) -> GpuRunner:
+    def _start(self, plan: Plan, core: Core, inputs: Tensors, outputs: Tensors) -> GpuRunner:
         gpu = self.device.gpu
         entry = entry_name(
             "kernels", digest(plan._body), core.library.version, gpu.name, gpu.driver_version

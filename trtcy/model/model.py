@@ -33,10 +33,12 @@ from trtcy.model._call import Caller, use_native_call
 from trtcy.model._gpu import GpuRunner
 from trtcy.model._runner import Counters, Runner
 from trtcy.model.cpu import CpuRunner
-from trtcy.model.engines import Engines, Unbuilt
+from trtcy.model.engines import Engines, Unbuilt, weights_of
 from trtcy.model.futures import Future, Results
 from trtcy.model.pipeline import DEPTH, Pipeline, spread
+from trtcy.model.refit import refit as refit_engine
 from trtcy.model.report import Held, Report, count
+from trtcy.model.weights import Weights, WeightSource, revise_graph
 from trtcy.plan import Plan, find_start
 from trtcy.runtime._engine import Engine, engine_of
 from trtcy.runtime.protocols import Profiler
@@ -57,6 +59,7 @@ class LoadOptions:
     dims: profiles.ProfileOption = None
     build: BuildOptions = field(default_factory=BuildOptions)
     resident: int = 0  # how many of the last inputs are weights, which a relay must not copy
+    favourite: profiles.ProfileOption = None  # shapes that get a fixed profile, as that is faster
 
 
 class Model(Caller):
@@ -75,6 +78,7 @@ class Model(Caller):
         self,
         source: Plan | files.Content,
         options: LoadOptions | None = None,
+        weights: Weights | None = None,
         counters: Counters | None = None,
     ) -> None:
         if not isinstance(options, LoadOptions):
@@ -85,13 +89,13 @@ class Model(Caller):
         self._pipeline = Pipeline()
         self._widens: OnnxModel | None = None
         self._engines: Engines | None = None
-        self._runner = runner = self._load(source, counters or Counters())
+        self._runner = runner = self._load(source, weights or Weights(), counters or Counters())
         self._input_names = tuple(tensor.name for tensor in runner.inputs)
         # torch caches a compiled graph on disk, so no other process may have the same token.
         self._token = uuid.uuid4().hex
         _models[self._token] = self
 
-    def _load(self, source: Plan | files.Content, counters: Counters) -> Runner:
+    def _load(self, source: Plan | files.Content, weights: Weights, counters: Counters) -> Runner:
         options = self._options
         cache = Cache.choose(options.cache)
         ranged = options.shapes is not None or options.dims is not None
@@ -103,25 +107,32 @@ class Model(Caller):
             if options.device == "cpu":
                 raise UnsupportedError("a plan runs only on a GPU; the CPU needs its ONNX model")
             gpu = get_device("cuda" if options.device == "auto" else options.device)
-            return self._use(gpu, cache, counters).from_plan(source)
+            return self._use(gpu, cache, counters).from_plan(source, weights)
         model = OnnxModel(source, cache)
         options.build.check_names(model.inputs + model.outputs)
+        weights = weights or Weights(model)
         ranges = None
         if ranged or not profiles.is_dynamic(model.inputs):
             ranges = profiles.resolve(model.inputs, options.shapes, options.dims)
         if (device := _choose_device(options.device)) is None:
             inputs = profiles.with_ranges(model.inputs, ranges) if ranges else model.inputs
-            return CpuRunner(model, inputs, counters)
+            return CpuRunner(weights, inputs, counters)
         engines = self._use(device, cache, counters)
         if ranges:
-            return engines.from_onnx(model, ranges)
+            return engines.from_onnx(model, ranges, weights)
         self._widens = model
-        return Unbuilt(model, device.ordinal, counters)
+        return Unbuilt(model, weights, device.ordinal, counters)
 
     def _use(self, device: Device, cache: Cache, counters: Counters) -> Engines:
         options = self._options
         self._engines = Engines(
-            device, cache, counters, bool(options.graphs), options.build, options.resident
+            device,
+            cache,
+            counters,
+            bool(options.graphs),
+            options.build,
+            options.resident,
+            options.favourite,
         )
         return self._engines
 
@@ -219,6 +230,23 @@ class Model(Caller):
     def _held(self) -> list[Held]:
         return [self._open().memory(), (0, 0, *self._pipeline.memory())]
 
+    def refit(self, weights: WeightSource, *, partial: bool = False) -> None:
+        """Replace the weights, as `Refitter.refit` does. An ONNX model needs `refit=True` for it.
+
+        The new weights pass to a wider engine, a copy and a pickle, and never to the cache.
+        """
+        with self._lock:
+            old = self._open()
+            if isinstance(old, GpuRunner):
+                return refit_engine(old.core, weights, partial)
+            if not self._options.build.refit:
+                raise UnsupportedError("the model was not loaded to be refitted; give refit=True")
+            revised = revise_graph(weights_of(old), weights, partial)
+            if isinstance(old, Unbuilt):
+                old.weights = revised
+            elif (new := CpuRunner(revised, old.inputs, old.counters)) and self._runner is old:
+                self._runner = new
+
     def release_scratch(self) -> None:
         """Give up the scratch memory that no call is using, as before a backward pass.
 
@@ -272,8 +300,7 @@ class Model(Caller):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._open()
-        return Model, (self._source, self._options)
+        return Model, (self._source, self._options, weights_of(self._open()) or None)
 
     def __repr__(self) -> str:
         if (runner := self._runner) is None:

@@ -23,8 +23,13 @@ cdef class Core:
     cdef dict positions
     cdef tuple scratch_sizes  # by profile
     cdef readonly str verbosity
+    cdef readonly object note  # its name, taken apart
+    cdef readonly bint refittable
+    cdef readonly object refit_lock
+    cdef public object weights  # as the latest refit left them
 
     cdef object describe(self, const char* name, bint is_input, int profiles)
+    cdef bint is_stripped(self) except -1
     cdef Py_ssize_t position(self, object name) except -1
     cdef int check_profile(self, object profile) except -1
     cdef IExecutionContext create_context(self, str strategy) except *

@@ -18,6 +18,7 @@ from trtcy.enums import Strategy, TensorFormat, TensorLocation
 from trtcy.errors import ArgumentError, LibraryError, OutOfMemoryError, PlanError
 from trtcy.plan import describe_version
 from trtcy.values import AlgorithmIOInfo, ShapeRange, TensorInfo
+from trtcy.weight_note import WeightNote
 
 _STRATEGIES = typing.get_args(Strategy)
 
@@ -77,6 +78,16 @@ cdef class Core:
         )
         # TensorRT-RTX 1.6 crashes when two contexts of an engine meet a new shape at once.
         self.turn = self.kernels_lock if self.specializes else contextlib.nullcontext()
+        self.note = WeightNote(self.engine.getName().decode("utf-8", "replace"))
+        self.refittable, self.refit_lock = self.engine.isRefittable(), threading.RLock()
+        if self.refittable and self.is_stripped():  # TensorRT would run it without a word
+            self.gate.obstacle = f"{plan._content.label} was built without its weights; refit it"
+
+    cdef bint is_stripped(self) except -1:
+        table = self.library.table
+        if "VCudaEngine.getEngineStat" not in table.methods:
+            return self.note.stripped
+        return self.engine.getEngineStat(table.value("EngineStat", "kSTRIPPED_WEIGHTS_SIZE")) > 0
 
     cdef object describe(self, const char* name, bint is_input, int profiles):
         table = self.library.table

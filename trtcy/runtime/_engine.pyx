@@ -39,7 +39,7 @@ cdef class Engine:
     @property
     def name(self) -> str:
         """The name of the network that it was built from."""
-        return self.open().engine.getName().decode("utf-8", "replace")
+        return self.open().note.name
 
     @property
     def line(self) -> str:
@@ -165,6 +165,11 @@ def engine_of(Core core not None) -> Engine:
     cdef Engine engine = Engine.__new__(Engine)
     engine._core = core
     return engine
+
+
+def core_of(Engine engine not None) -> Core:
+    """The reverse of `engine_of`."""
+    return engine.open()
 
 
 cdef object _tensor(Engine engine, name):

@@ -17,12 +17,14 @@ from trtcy import dtypes
 cdef class Refit:
     """Refit(core)
 
-    One refit. Nothing changes before `commit`, which needs the engine's gate to be held.
+    One refit. Nothing changes before `commit`.
     """
 
     cdef Core core
     cdef IRefitter native
-    cdef list held  # what TensorRT borrows
+    # What TensorRT borrows until then:
+    cdef IParserRefitter parser
+    cdef list held
 
     def __cinit__(self, Core core not None):
         self.core, self.held = core, []
@@ -40,12 +42,11 @@ cdef class Refit:
         return found
 
     def missing(self) -> list:
-        """The weights that TensorRT needs too: the stripped, and those fused with one that is set.
-        """
+        """The weights that TensorRT has fused with a staged one, and so needs too."""
         return [name.decode("utf-8", "surrogateescape") for name in self.native.getMissingWeights()]
 
-    def set(self, str name not None, array) -> None:
-        """Stage a weight, from a contiguous NumPy array of its type and size."""
+    def stage(self, str name not None, array) -> None:
+        """Take a weight from a contiguous NumPy array of its type and size."""
         cdef View view = view_of(array, name)
         cdef bytes key = name.encode("utf-8", "surrogateescape")
         cdef Weights weights = self.native.getWeightsPrototype(key)
@@ -53,27 +54,37 @@ cdef class Refit:
         self.held.append(array)
         self.native.setNamedWeights(key, weights)
 
-    def commit(self, bytes model=None, path=None) -> None:
-        """Wait for the GPU, then apply what is staged, or all the weights of an ONNX model."""
-        cdef IParserRefitter parser
+    def stage_onnx(self, bytes model not None, path) -> None:
+        """Take every weight from an ONNX model, whose side files are sought beside `path`."""
         cdef bytes encoded = None if path is None else os.fsencode(path)
         cdef const char* location = NULL
-        cdef const char* data = NULL
-        cdef size_t size = len(model or b"")
+        cdef const char* data = model
+        cdef size_t size = len(model)
         if encoded is not None:
             location = encoded
-        if model is not None:
-            data = model
-            entry = self.core.library.parser_entry("createNvOnnxParserRefitter_INTERNAL")
-            version = self.core.library.table.parser_version
-            parser = IParserRefitter.createParserRefitter(self.native, entry, version)
+        library = self.core.library
+        entry = library.parser_entry("createNvOnnxParserRefitter_INTERNAL")
+        self.parser = IParserRefitter.createParserRefitter(
+            self.native, entry, library.table.parser_version
+        )
+        self.held.append(model)
         try:
-            with self.core.kernels_lock, nogil:
-                synchronize_device(self.core.device.native)
-                if data == NULL:
-                    self.native.refitCudaEngine()
-                else:
-                    parser.refitFromBytes(data, size, location)
-                synchronize_device(self.core.device.native)
+            with nogil:
+                self.parser.refitFromBytes(data, size, location)
         finally:
-            self.core.library.flush_log()
+            library.flush_log()
+
+    def commit(self) -> None:
+        """Wait for the GPU, and apply what is staged. The caller holds the engine's gate."""
+        gate = self.core.gate
+        with self.core.kernels_lock:
+            with nogil:
+                synchronize_device(self.core.device.native)
+            gate.obstacle = "a refit of this engine failed halfway; refit it with all its weights"
+            try:
+                with nogil:
+                    self.native.refitCudaEngine()
+                    synchronize_device(self.core.device.native)
+                gate.obstacle = None
+            finally:
+                self.core.library.flush_log()

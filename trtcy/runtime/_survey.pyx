@@ -147,7 +147,7 @@ cdef object survey_deployment(State state):
         version=state.core.library.version,
         device=str(state.core.device),
         gpu=state.core.device.gpu.name,
-        engine_name=state.core.engine.getName().decode("utf-8", "replace"),
+        engine_name=state.core.note.name,
         num_layers=state.core.engine.getNbLayers(),
         num_optimization_profiles=len(state.core.scratch_sizes),
         device_memory_size=max(state.core.scratch_sizes),

@@ -26,7 +26,9 @@ class LeanAttention(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             call = inspect.signature(_STOCK).bind(*args, **kwargs)
             call.apply_defaults()
             given = call.arguments
-            rare = any(given[name] is not None and given[name] is not False for name in _RARE_OPTIONS)
+            rare = any(
+                given[name] is not None and given[name] is not False for name in _RARE_OPTIONS
+            )
             if given["query"].ndim == 3 and not rare:
                 return _multi_head(**given), None
         return function(*args, **kwargs or {})
@@ -38,7 +40,9 @@ def _multi_head(query: Any, key: Any, value: Any, num_heads: int, **given: Any) 
     if query is key is value and packed is not None and mode == "packed":
         projected = functional.linear(query.transpose(0, 1), packed, bias).chunk(3, -1)
     elif query is key is value and packed is not None and mode == "packed5":
-        projected = functional.linear(query.transpose(0, 1), packed, bias).unflatten(-1, (3, -1)).unbind(2)
+        projected = (
+            functional.linear(query.transpose(0, 1), packed, bias).unflatten(-1, (3, -1)).unbind(2)
+        )
     else:
         separate = [given[f"{name}_proj_weight"] for name in "qkv"]
         weights = separate if packed is None else packed.chunk(3)
@@ -56,7 +60,9 @@ def _multi_head(query: Any, key: Any, value: Any, num_heads: int, **given: Any) 
     rate = given["dropout_p"] if given["training"] else 0.0
     heads = functional.scaled_dot_product_attention(q, k, v, None if causal else mask, rate, causal)
     joined = heads.transpose(1, 2).flatten(2)
-    return functional.linear(joined, given["out_proj_weight"], given["out_proj_bias"]).transpose(0, 1)
+    return functional.linear(joined, given["out_proj_weight"], given["out_proj_bias"]).transpose(
+        0, 1
+    )
 
 
 def _additive(mask: Any, like: Any) -> Any:

@@ -108,13 +108,17 @@ class Dispatcher:
         if variant is not None and (program := variant.known.get(shapes)) is not None:
             return program
 
+        variant = variant or Variant(self.options)
         device = _device(arguments, census, weights)
         autocast, as_eval = _autocast(device.type), self.options.as_eval
         request = Request(census, arguments, weights, device, autocast, as_eval)
 
         def export(example: Shapes, dims: Dims) -> Program:
             _refuse_capture(request)
-            program = Program(request, example, dims, self.options, self.models, self.counters)
+            is_first = not variant.programs  # later ones are for shapes that keep changing
+            program = Program(
+                request, example, dims, self.options, self.models, self.counters, is_first
+            )
             self.exports += 1
             return program
 
@@ -126,7 +130,6 @@ class Dispatcher:
                 return False
             return self._difference(result, arguments, weights) is None
 
-        variant = variant or Variant(self.options)
         program = variant.choose(request, tuple(map(tuple, shapes)), export, agrees)
         self._variants[key] = variant
         if len(self._variants) > VARIANT_LIMIT:

@@ -15,7 +15,9 @@ class Seal:
 
     def check(self, census: Census, weights: list[Any], label: str) -> bool:
         """Raise if a weight has changed. True if the module is a new one to bake, as after `to`."""
-        stamps = [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in weights]
+        stamps = [
+            (each.data_ptr(), 0 if each.is_inference() else each._version) for each in weights
+        ]
         if stamps == self._stamps:
             return False
         if _kinds(weights) == _kinds(self._baked):

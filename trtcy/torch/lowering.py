@@ -31,7 +31,12 @@ def lower(program: Any, names: Sequence[str], label: str, cache: Cache) -> onnx.
     ]
     entry = entry_name(
         "export",
-        [torch.__version__, importlib.metadata.version("onnxscript"), os.environ.get("X_SDPA"), os.environ.get("X_LIN")],
+        [
+            torch.__version__,
+            importlib.metadata.version("onnxscript"),
+            os.environ.get("X_SDPA"),
+            os.environ.get("X_LIN"),
+        ],
         re.sub(r"index=\d+", "", "".join(graphs)),  # so that the ranks of a job share it
         [names, tensors, constants, _guard(program)],
     )
@@ -82,20 +87,45 @@ def _guard(program: Any) -> str:
 
 def _linear(input, weight, bias=None):
     from onnxscript import opset18 as op
+
+    if os.environ["X_LIN"] == "conv":
+        flat = op.Transpose(op.Reshape(input, [1, -1, 1, weight.shape[1]]), perm=[0, 3, 1, 2])
+        y = op.Transpose(
+            op.Conv(flat, op.Reshape(weight, [*weight.shape, 1, 1]), bias), perm=[0, 2, 3, 1]
+        )
+        return op.Reshape(
+            y, op.Concat(op.Shape(input, end=-1), op.Constant(value_ints=[weight.shape[0]]), axis=0)
+        )
+    if os.environ["X_LIN"] == "b3":
+        flat = op.Reshape(input, [1, -1, weight.shape[1]])
+        y = op.Add(
+            op.MatMul(flat, op.Transpose(op.Unsqueeze(weight, [0]), perm=[0, 2, 1])),
+            op.Reshape(bias, [1, 1, -1]),
+        )
+        return op.Reshape(
+            y, op.Concat(op.Shape(input, end=-1), op.Constant(value_ints=[weight.shape[0]]), axis=0)
+        )
     flat = op.Reshape(input, [-1, weight.shape[1]])
-    return op.Reshape(op.Gemm(flat, weight, bias, transB=1), op.Concat(op.Shape(input, end=-1), op.Constant(value_ints=[weight.shape[0]]), axis=0))
+    return op.Reshape(
+        op.Gemm(flat, weight, bias, transB=1),
+        op.Concat(op.Shape(input, end=-1), op.Constant(value_ints=[weight.shape[0]]), axis=0),
+    )
 
 
 def _convert(program: Any, names: Sequence[str], label: str) -> bytes:
     table = {torch.ops.aten.scaled_dot_product_attention.default: attention.scaled_dot_product}
-    if os.environ.get("X_SDPA") == "stock": table = {}
-    if os.environ.get("X_LIN"): table[torch.ops.aten.linear.default] = _linear
+    if os.environ.get("X_SDPA") == "stock":
+        table = {}
+    if os.environ.get("X_LIN"):
+        table[torch.ops.aten.linear.default] = _linear
     try:
         with exporting, torch.inference_mode(False), torch.no_grad(), without_autocast():
             converted = torch.onnx.export(
                 program,
                 dynamo=True,
-                opset_version=23 if os.environ.get("X_SDPA") == "stock" and os.environ.get("X_23") else OPSET,
+                opset_version=23
+                if os.environ.get("X_SDPA") == "stock" and os.environ.get("X_23")
+                else OPSET,
                 custom_translation_table=table,
                 verbose=False,
             )

@@ -21,7 +21,11 @@ _SHARED = (
     "_modules",
     "_load_state_dict_post_hooks",
 )
-_WRAPPERS = (torch.jit.ScriptModule, torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
+_WRAPPERS = (
+    torch.jit.ScriptModule,
+    torch.nn.DataParallel,
+    torch.nn.parallel.DistributedDataParallel,
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,7 +36,8 @@ class Options:
 class Program:
     """An export for inputs of `shapes`, in which `dims` may vary.
 
-    Exports that come to the same graph share one of `models`.
+    Exports that come to the same graph share one of `models`. If it is `favoured`, `shapes` also
+    get a profile of their own, for which TensorRT has faster kernels.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Program:
         options: Options,
         models: MutableMapping[str, Model],
         counters: Counters,
+        favoured: bool,
     ) -> None:
         names, count = request.names(), len(shapes)
         exported, self._result = trace(request, shapes, dims)
@@ -64,12 +66,17 @@ class Program:
         data, ranges = graph.SerializeToString(), _ranges(graph, names, shapes, dims)
         key = f"{digest(data)} {request.device} {ranges}"
         resident = sum(position >= count for position in self._read)
+        favourite = {names[index]: shapes[index] for index in self._read if index < count}
+        loading = LoadOptions(
+            str(request.device),
+            options.graphs,
+            options.cache,
+            ranges,
+            resident=resident,
+            favourite=favourite if favoured and not os.environ.get("X_NOFAV") else None,
+        )
         self.model = models[key] = models.get(key) or Model(
-            Content(data, None, request.label),
-            LoadOptions(
-                str(request.device), options.graphs, options.cache, ranges, resident=resident
-            ),
-            counters,
+            Content(data, None, request.label), loading, counters=counters
         )
 
     def holds(self, shapes: Shapes) -> bool:

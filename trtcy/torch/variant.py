@@ -70,7 +70,10 @@ class Variant:
             for size, sizes in zip(shape, seen, strict=True):
                 sizes.add(size)
             example.append(
-                tuple(size if size > 1 else max(sizes) for size, sizes in zip(shape, seen, strict=True))
+                tuple(
+                    size if size > 1 else max(sizes)
+                    for size, sizes in zip(shape, seen, strict=True)
+                )
             )
             batch = (0, 1) if second and len(shape) > 1 else (0,)
             varying = [axis for axis, sizes in enumerate(seen) if len(sizes) > 1 or axis in batch]

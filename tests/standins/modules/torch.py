@@ -102,7 +102,41 @@ def _sleep(cycles):
         _check(_driver.standin_stall(stream, ctypes.c_double(cycles / 2e9)))
 
 
+class CUDAGraph:
+    """Unlike torch's, it has no memory pool: the caller keeps what it captured alive."""
+
+    handle = None
+
+    def replay(self):
+        with _on(0):
+            _check(cu.cuGraphLaunch(self.handle, _current_stream().cuda_stream)[0])
+
+    def reset(self):
+        if self.handle is not None:
+            cu.cuGraphExecDestroy(self.handle)
+        self.handle = None
+
+    __del__ = reset
+
+
+@contextlib.contextmanager
+def _capture(graph, stream=None):
+    _synchronize()
+    with _on(0), _setting("stream", stream := stream or Stream()):
+        _check(cu.cuStreamBeginCapture(stream.cuda_stream, cu.CUstreamCaptureMode(0))[0])
+        try:
+            yield
+        finally:
+            status, captured = cu.cuStreamEndCapture(stream.cuda_stream)
+        _check(status)
+        graph.handle = cu.cuGraphInstantiate(captured, 0)[1]
+        cu.cuGraphDestroy(captured)
+
+
+compiler = types.SimpleNamespace(is_dynamo_compiling=lambda: False)
 cuda = types.SimpleNamespace(
+    CUDAGraph=CUDAGraph,
+    graph=_capture,
     Stream=Stream,
     ExternalStream=lambda handle: Stream("cuda", handle, handle),
     current_stream=_current_stream,
