@@ -20,7 +20,8 @@ test: install $(VENV)/extra-test $(if $(shell command -v nvidia-smi),$(VENV)/ext
 	$(PYTEST) --standins=10.0
 	$(PYTEST) --standins=11.1
 
-lint: install $(VENV)/extra-lint
+# stubtest imports every module.
+lint: install $(VENV)/extra-lint $(VENV)/extra-torch $(VENV)/extra-jax
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	@echo cython-lint; $(BIN)/cython-lint $(CYTHON)
@@ -35,6 +36,9 @@ bench: install $(VENV)/extra-bench $(VENV)/extra-demo $(VENV)/extra-torch
 	$(BIN)/python -m benchmarks.metadata
 	$(BIN)/python -m benchmarks.startup $(FOLDER)
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.steps
+	$(BIN)/python -m benchmarks.compiling
 
 install: $(VENV)/compiled
 

@@ -49,10 +49,12 @@ def resnet() -> tuple[nn.Module, dict[str, Any]]:
 
 
 def large_bert() -> tuple[nn.Module, dict[str, Any]]:
-    """335M parameters."""
+    """335M parameters, on a padded batch."""
     import transformers
 
     config = transformers.BertConfig(
         hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, intermediate_size=4096
     )
-    return transformers.BertModel(config), {"input_ids": torch.randint(30_000, (8, 128))}
+    mask = (torch.arange(128) < torch.randint(64, 129, (8, 1))).long()
+    inputs = {"input_ids": torch.randint(30_000, (8, 128)), "attention_mask": mask}
+    return transformers.BertModel(config), inputs

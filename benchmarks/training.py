@@ -62,11 +62,11 @@ def refitted(compiled: trtcy.torch.CompiledModule, inputs: dict[str, Any]) -> Ca
     graph = onnx.load_from_string(live._source.data)
     named = itertools.chain(compiled.named_parameters(), compiled.named_buffers())
     weights = {f"self.{name}": each.detach() for name, each in named}
-    lowering.bake(graph, weights, "the network")
+    lowering.bake(graph, weights)
     shapes = {name: each.shape for name, each in inputs.items()}
     model = trtcy.load(trtcy.build(graph, shapes=shapes, refit=True))
     known = trtcy.Refitter(model.engine).weights
-    if any(name.startswith("tmp_") for name in known):  # batch norms, which need the ONNX model
+    if any(name.startswith("tmp_") for name in known):  # batch norms need the ONNX model
         model.refit(graph)
         known = trtcy.Refitter(model.engine).weights
     weights = {name: each for name, each in weights.items() if name in known}
@@ -84,15 +84,14 @@ def measure(call: Callable[[], Any], update: Callable[[], None], calls: int) -> 
 
 
 @torch.no_grad()
-def prepare(name: str) -> tuple[dict[str, Callable[[], Any]], Callable[[], None], dict[str, Any]]:
+def prepare(name: str) -> tuple[dict[str, Callable[[], Any]], Callable[[], None], Any]:
     torch.manual_seed(0)
     with torch.device("cuda"):
         module, inputs = NETWORKS[name]()
     module.half().eval()
     inputs = {key: x.half() if x.is_floating_point() else x for key, x in inputs.items()}
-    update, start = flatten_weights(module), time.perf_counter()
+    update = flatten_weights(module)
     compiled = trtcy.torch.compile(module, kwargs=inputs)
-    facts = {"compile": time.perf_counter() - start, "compiled": compiled}
     eager = functools.partial(module, **inputs)
     contenders = {"eager": eager, "torch graph": torch_graph(eager)}
     with ThreadPoolExecutor(1) as pool:
@@ -106,23 +105,23 @@ def prepare(name: str) -> tuple[dict[str, Callable[[], Any]], Callable[[], None]
         ours, theirs = (each if torch.is_tensor(each) else each[0] for each in (call(), eager()))
         if not (error := (ours - theirs).abs().max() / theirs.abs().max()) < 3e-2:
             raise AssertionError(f"{label} is wrong on {name}, by {error:.3f} of the largest value")
-    return contenders, update, facts
+    return contenders, update, compiled
 
 
 @torch.no_grad()
 def run(name: str, ready: Any, turn: Any) -> dict[str, Any]:
     try:
-        contenders, update, facts = prepare(name)
+        contenders, update, compiled = prepare(name)
     finally:
         ready.wait()
-    refit, compiled = contenders.pop("refit"), facts.pop("compiled")
+    refit = contenders.pop("refit")
     contenders["update alone"] = lambda: None
     with turn:
         rounds = [
             {label: measure(call, update, CALLS) for label, call in contenders.items()}
             for _ in range(ROUNDS + 1)
         ][1:]
-        facts |= {label: statistics.median(each[label] for each in rounds) for label in contenders}
+        facts = {label: statistics.median(each[label] for each in rounds) for label in contenders}
         facts["refit"] = statistics.median(measure(refit, update, 1) for _ in range(3))
         facts["weights"] = sum(each.nbytes for each in compiled.parameters()) / 2**20
         facts["scratch"] = compiled.report().device_bytes / 2**20
@@ -145,9 +144,9 @@ def main() -> int:
 
     times = ("eager", "torch graph", "reduce-overhead", "refit", "trtcy", "update alone")
     sizes = ("weights", "scratch", "held")
-    table = Table("network", *times, *(f"{each} MiB" for each in sizes), "compile s")
+    table = Table("network", *times, *(f"{each} MiB" for each in sizes))
     for name, row in results.items():
-        rest = (f"{row[each]:.0f}" for each in (*sizes, "compile"))
+        rest = (f"{row[each]:.0f}" for each in sizes)
         table.add_row(name, *(f"{row[each]:.3f}" for each in times), *rest)
     print(f"{common.machine()}, torch {torch.__version__}")
     print(

@@ -22,7 +22,7 @@ COLOURS, ANIMALS = ("red", "green", "blue"), ("cat", "dog")
 
 
 class Embedder:
-    """Each actor loads the model once. On one machine, the first builds and the rest wait for it."""
+    """Each actor loads the model once. On one machine, the first builds and the rest wait."""
 
     def __init__(self, folder: Path, device: str) -> None:
         self.tokenizer = load_tokenizer(folder)

@@ -50,7 +50,8 @@ def call(model: Model, arrays: Sequence[Any]) -> list[Any]:
     if any(isinstance(each, jax.core.Tracer) for each in inputs):
         return _stage(model, *inputs)
     if model not in _jitted:  # JAX's caches must not keep the model alive
-        _jitted[model] = jax.jit(functools.partial(_stage, weakref.proxy(model)))
+        weak: Any = weakref.proxy(model)
+        _jitted[model] = jax.jit(functools.partial(_stage, weak))
     # XLA may run the callback later, by when the model could be closed.
     return list(jax.block_until_ready(_jitted[model](*inputs)))
 

@@ -317,6 +317,21 @@ def test_second_gpu(mlp, mlp_plan):
             assert_equal(model(x), mlp_result(x))
 
 
+@pytest.mark.standins_only
+def test_the_callers_current_device_never_changes(mlp_plan):  # S6
+    from cuda.bindings import driver
+
+    x, first = values(2, 8), driver.cuDevicePrimaryCtxRetain(0)[1]
+    driver.cuCtxPushCurrent(first)
+    try:
+        with trtcy.load(mlp_plan, device="cuda:1") as model:
+            for step in [lambda: model(x)] * 3 + [model.release_scratch, model.close]:
+                step()
+                assert int(driver.cuCtxGetCurrent()[1]) == int(first)
+    finally:
+        driver.cuCtxPopCurrent()
+
+
 def test_pickle_and_copy(mlp):
     x = values(2, 8)
     with trtcy.load(models.mlp(), dims={"batch": 2}) as from_onnx:

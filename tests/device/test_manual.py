@@ -12,7 +12,7 @@ from tests.device.tensors import torch
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["buffers", "contexts", "callbacks", "inspection"])
+@pytest.mark.parametrize("page", ["buffers", "contexts", "callbacks", "inspection", "refitting"])
 def test_examples(page, tmp_path, monkeypatch, capsys, line, version):
     if page == "callbacks" and line == "10" and version < (10, 12):
         pytest.skip("this version cannot report unfused tensors")

@@ -121,6 +121,17 @@ def test_the_stock_encoder(batch_first):
     assert compiled.report().exports == 1
 
 
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_a_recurrent_layer_and_its_state(batch_first):
+    source = nn.GRU(8, 16, batch_first=batch_first).to(DEVICE)
+    compiled = trtcy.torch.compile(source)
+    for rows, length in (4, 5), (3, 5), (4, 6):  # the conversion to ONNX fixes the length
+        x = randn(rows, length, 8) if batch_first else randn(length, rows, 8)
+        assert_matches(compiled, source, x, randn(1, rows, 16))
+        source.weight_hh_l0.data.neg_()
+    assert compiled.report().exports == 2
+
+
 def test_each_kind_of_attention():
     attend = nn.functional.scaled_dot_product_attention
 

@@ -142,7 +142,7 @@ def test_weights_are_not_copied_even_for_inputs_at_new_addresses():
         assert_close(result, source(x))
     report = compiled.report()
     assert report.relayed > 30
-    assert report.device_bytes < source[0].weight.nbytes
+    assert report.device_bytes < sum(each.nbytes for each in source.parameters()) / 4
 
 
 @pytest.mark.parametrize(
@@ -160,6 +160,13 @@ def test_frozen_weights_may_not_change(change):
         change(source)
         with pytest.raises(trtcy.MismatchError, match=r"'2\.bias' of Sequential has changed"):
             compiled(x)
+
+
+def test_too_many_weights_to_freeze_are_refused_before_the_export():
+    source = mlp()
+    source.register_buffer("table", torch.zeros((), device=DEVICE).expand(1 << 30))
+    with pytest.raises(trtcy.UnsupportedError, match="takes up to 2,000,000,000"):
+        trtcy.torch.compile(source, (randn(6, 8),), weights="frozen")
 
 
 def test_frozen_modules_of_one_architecture_keep_their_own_weights():

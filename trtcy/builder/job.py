@@ -12,6 +12,8 @@ from trtcy.errors import BuildError, LibraryError, ShapeError
 from trtcy.profiles import Profile, check_shape
 from trtcy.values import ShapeRange, TensorInfo
 
+_INPUTS_SHOWN = 8  # in a message; a model with live weights has hundreds
+
 Listener = Callable[[str, str, int], None]  # as `Parsed.build` describes
 
 
@@ -54,7 +56,8 @@ class Job:
 
     def __str__(self) -> str:
         profiles = (
-            ", ".join(f"{name!r} {bounds}" for name, bounds in profile.items())
+            ", ".join(f"{name!r} {bounds}" for name, bounds in [*profile.items()][:_INPUTS_SHOWN])
+            + ", ..." * (len(profile) > _INPUTS_SHOWN)
             for profile in self.profiles
         )
         return f"{self.model.label} for {' and for '.join(profiles) or 'no inputs'}"

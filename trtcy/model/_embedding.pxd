@@ -1,7 +1,10 @@
 from cuda cimport CUstream
+from libcpp.vector cimport vector
 
 from trtcy.model._form cimport Form
 from trtcy.model._lane cimport Lane, LaneContext
+from trtcy.model._runner cimport Runner
+from trtcy.runtime._core cimport Core
 
 
 cdef class Embedding:
@@ -13,3 +16,10 @@ cdef class Embedding:
     cdef int resolve(self, Form form) except -1
     cdef int record(self, Form form, list views, CUstream stream) except -1
     cdef int prime(self, LaneContext context, Form form) except -1
+
+
+cdef Embedding find_embedding(object known, Core core, CUstream stream)
+cdef int refuse_waits(
+    Runner runner, list views, const vector[char]& by_value, object library
+) except -1
+cdef object cannot_embed(str obstacle)

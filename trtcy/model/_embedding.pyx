@@ -1,14 +1,14 @@
 """A model's calls inside a CUDA graph that the caller captures."""
 
 cimport cython
-from cuda cimport Memory, Relaxed, zero_async
+from cuda cimport Memory, Relaxed, capture_id, zero_async
+from libc.stdint cimport uintptr_t
 from libcpp.memory cimport unique_ptr
 
-from trtcy.arrays._view cimport ALIGNMENT
+from trtcy.arrays._view cimport ALIGNMENT, HOST, View
 from trtcy.driver._device_pool cimport pool_of
 from trtcy.driver._graph_holds cimport hold_for_graph
 from trtcy.model._runner cimport Counters
-from trtcy.runtime._core cimport Core
 
 from trtcy.errors import UnsupportedError
 
@@ -36,9 +36,7 @@ cdef class Embedding:
         cdef LaneContext context
         cdef unique_ptr[Relaxed] relaxed
         if form.grows:
-            raise UnsupportedError(
-                "an output's size depends on the data, so the call waits, and cannot be captured"
-            )
+            raise cannot_embed("waits for the size of an output")
         relaxed.reset(new Relaxed(lane.core.device.native))
         lane.core.gate.enter()
         try:
@@ -55,7 +53,7 @@ cdef class Embedding:
                 self.tied = True
             self.used.add((context, form))
             lane.aim(form, views)
-            lane.enqueue(context, form, stream)
+            lane.issue(context, form, stream)
         finally:
             lane.core.gate.leave()
         return 0
@@ -86,3 +84,34 @@ cdef class Embedding:
             with nogil:
                 lane.timeline.drain()
         return 0
+
+
+cdef Embedding find_embedding(object known, Core core, CUstream stream):
+    """The embedding for a stream that is being captured. `known` holds them weakly."""
+    key = capture_id(core.device.native, stream), <uintptr_t>stream
+    embedding = known.get(key)
+    if embedding is None:
+        embedding = known[key] = Embedding(core)
+    return embedding
+
+
+cdef int refuse_waits(
+    Runner runner, list views, const vector[char]& by_value, object library
+) except -1:
+    """Refuse the arrays that would need the host, or a stream outside the capture."""
+    cdef View view
+    names = runner.input_names + runner.output_names
+    for index, view in enumerate(views):
+        if view is None or by_value[index]:
+            continue
+        if view.device == HOST or view.kind.library is not library:
+            place = "on the host" if view.device == HOST else "of another library"
+            raise cannot_embed(f"has an array {place} for {names[index]!r}")
+    return 0
+
+
+cdef object cannot_embed(str obstacle):
+    return UnsupportedError(
+        f"the stream is being captured into a CUDA graph, and a call that {obstacle} "
+        "cannot be part of one"
+    )

@@ -2,7 +2,6 @@
 
 cimport cython
 from cuda cimport CUstream, capture_id
-from libc.stdint cimport uint64_t, uintptr_t
 from libcpp.vector cimport vector
 
 from trtcy.abi._process cimport process
@@ -13,7 +12,7 @@ from trtcy.arrays._view cimport HOST, READ, View, view_of
 from trtcy.driver._device_pool cimport pool_of
 from trtcy.driver._regions cimport find_pin
 from trtcy.driver._work cimport Work
-from trtcy.model._embedding cimport Embedding
+from trtcy.model._embedding cimport Embedding, cannot_embed, find_embedding, refuse_waits
 from trtcy.model._form cimport DIRECT, MAPPED_BYTES, Form, begin_form, form_key
 from trtcy.model._lane cimport Lane
 from trtcy.model._pool cimport Pool
@@ -100,7 +99,10 @@ cdef class GpuRunner(Runner):
             library = view.kind.library
             stream = view.kind.current_stream(view.device)
             if stream != NULL and capture_id(self.core.device.native, stream):
-                embedding = self.embed(inputs, targets, library, stream, seat)
+                refuse_waits(self, inputs + (targets or []), self.by_value, library)
+                if seat is not None or self.pool.profiler is not None:
+                    raise cannot_embed("has a profiler" if seat is None else "is submitted")
+                embedding = find_embedding(self.embeddings, self.core, stream)
 
         # A device copy is made on the caller's stream, whose allocator then keeps it from being
         # reused too early. The same goes for every other device array of the call.
@@ -166,34 +168,6 @@ cdef class GpuRunner(Runner):
         elif seat is not None:
             seat.work = self.follow(form, views, results, stream, library)
         return results
-
-    cdef Embedding embed(
-        self, list inputs, list targets, object library, CUstream stream, Seat seat
-    ):
-        """The place for a call in the caller's capture, unless the call would wait."""
-        cdef View view
-        cdef Embedding embedding
-        obstacle = "is submitted" if seat is not None else None
-        if self.pool.profiler is not None:
-            obstacle = "has a profiler"
-        names = self.input_names + self.output_names
-        for index, view in enumerate(inputs + (targets or [])):
-            if view is None or self.by_value[index]:
-                continue
-            if view.device == HOST or view.kind.library is not library:
-                place = "on the host" if view.device == HOST else "of another library"
-                obstacle = f"has an array {place} for {names[index]!r}"
-        if obstacle is not None:
-            raise UnsupportedError(
-                f"the stream is being captured into a CUDA graph, and a call that {obstacle} "
-                "cannot be part of one"
-            )
-        key = <uint64_t>capture_id(self.core.device.native, stream), <uintptr_t>stream
-        embedding = self.embeddings.get(key)
-        if embedding is None:
-            embedding = Embedding(self.core)
-            self.embeddings[key] = embedding
-        return embedding
 
     cdef inline int look_for_pin(self, View view) except -1:
         if view.device == HOST and view.nbytes > MAPPED_BYTES:

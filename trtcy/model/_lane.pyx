@@ -179,8 +179,9 @@ cdef class Lane:
         cdef LaneContext context = self.context(form.profile)
         self.core.gate.enter()
         try:
-            if self.generation != self.core.gate.generation:  # a refit has waited for them
-                self.replays.graphs.clear()
+            if self.generation != self.core.gate.generation:  # it has been refitted
+                hand_over(self.timeline.pending(), self.replays.graphs)
+                self.replays.graphs = {}
                 self.generation = self.core.gate.generation
             if context.shape_changes >= SHAPE_CHANGE_LIMIT and self.core.specializes:
                 self.renew(form.profile)
@@ -290,7 +291,8 @@ cdef class Lane:
         unchanged = not self.context_per_graph and self.context(form.profile).form is form
         return not (unchanged or query(self.core.device.native, stream))
 
-    cdef int enqueue(self, LaneContext context, Form form, CUstream stream) except -1:
+    cdef int issue(self, LaneContext context, Form form, CUstream stream) except -1:
+        """Enqueue on a context that has the form's shapes."""
         self.set_addresses(context, form, False)
         with self.core.turn, nogil:
             enqueue(context.native, self.timeline, stream)
@@ -302,7 +304,7 @@ cdef class Lane:
             self.set_allocators(context, form)
             context.hooks.begin([])
         try:
-            self.enqueue(context, form, stream)
+            self.issue(context, form, stream)
         finally:
             if context.hooks is not None:
                 context.hooks.finish(self.timeline.end(), None)

@@ -115,8 +115,8 @@ class Engines:
         if isinstance(old, GpuRunner):
             logger.warning(
                 "the shapes %s are outside the engine's range, so %s gets a wider engine; "
-                "dims= or shapes= would set the range at the start",
-                list(shapes),
+                "dims, shapes or dynamic_shapes would set the range at the start",
+                list(shapes[: len(shapes) - self.resident]),
                 model.label,
             )
             self.save_kernels(old)

@@ -238,13 +238,16 @@ class Model(Caller):
         with self._lock:
             old = self._open()
             if isinstance(old, GpuRunner):
-                return refit_engine(old.core, weights, partial)
+                refit_engine(old.core, weights, partial)
+                return
             if not self._options.build.refit:
                 raise UnsupportedError("the model was not loaded to be refitted; give refit=True")
             revised = revise_graph(weights_of(old), weights, partial)
             if isinstance(old, Unbuilt):
                 old.weights = revised
-            elif (new := CpuRunner(revised, old.inputs, old.counters)) and self._runner is old:
+                return
+            new = CpuRunner(revised, old.inputs, old.counters)
+            if self._runner is old:  # else it was closed meanwhile
                 self._runner = new
 
     def release_scratch(self) -> None:
@@ -348,10 +351,11 @@ def load(
         Whether repeated calls are replayed as CUDA graphs.
     cache
         Whether to keep plans and compiled kernels on disk, or the folder for them.
-    shapes, dims, refit, formats, debug_tensors, verbosity, timing_cache, algorithm_selector, isolate
-        As for `build`. A dynamic model with neither `shapes` nor `dims` builds at its first
-        call, and again, wider, when a call falls outside its range. Calls take and give
-        ordinary arrays, whatever the `formats`.
+    shapes, dims
+        As for `build`. A dynamic model with neither builds at its first call, and again, wider,
+        when a call falls outside its range.
+    refit, formats, debug_tensors, verbosity, timing_cache, algorithm_selector, isolate
+        As for `build`. Calls take and give ordinary arrays, whatever the `formats`.
     """
     build = BuildOptions.read(
         verbosity, formats, debug_tensors, timing_cache, algorithm_selector, isolate, refit, False

@@ -68,8 +68,16 @@ def refit(core: Core, source: WeightSource, partial: bool) -> None:
 def restore(core: Core, weights: Weights) -> None:
     """Give a new engine the weights of the one that it stands in for."""
     core.weights = Weights(weights.graph)
-    if weights:
-        _apply(core, Refit(core), weights, weights)
+    if not weights:
+        return
+    staging = Refit(core)
+    # Weights that were given before there was an engine to ask may have been folded away.
+    folded = weights.arrays.keys() - _Survey(core, staging).known.keys()
+    if folded and (graph := weights.decode()):
+        for name, built in graph.read(folded).items():
+            if built.tobytes() != weights.arrays[name].tobytes():
+                raise UnsupportedError(f"TensorRT cannot refit {name!r}; give it its old values")
+    _apply(core, staging, weights, weights)
 
 
 class _Survey:

@@ -36,7 +36,7 @@ class Arguments:
 
     def key(self) -> Hashable:
         """Equal for the calls that differ only in their tensors' sizes and values."""
-        key = [self.structure]
+        key: list[Any] = [self.structure]
         for leaf in self.leaves:
             if isinstance(leaf, Tensor) and is_plain(leaf) and not leaf.is_nested:
                 key.append((leaf.dtype, leaf.get_device(), leaf.ndim))
@@ -61,7 +61,7 @@ class Arguments:
     def declared(self, dynamic_shapes: Mapping[str, Any] | Sequence[Any]) -> list[dict[int, Any]]:
         """Each tensor's dynamic dimensions, from the `dynamic_shapes` of `torch.export`."""
         if not isinstance(dynamic_shapes, Mapping):
-            names = [*self._positional_names(len(dynamic_shapes))]
+            names = self._positional_names(len(dynamic_shapes))
             dynamic_shapes = dict(zip(names, dynamic_shapes, strict=False))
         found = []
         for path, tensor in zip(self._tensor_paths(), self.tensors, strict=True):
@@ -89,7 +89,7 @@ class Arguments:
         named = [*zip(self._positional_names(len(self.args)), self.args, strict=True)]
         return [
             (name, *steps)
-            for name, value in named + [*self.kwargs.items()]
+            for name, value in [*named, *self.kwargs.items()]
             for steps, _ in pytree.tree_flatten_with_path(value)[0]
         ]
 

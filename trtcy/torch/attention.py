@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch
 from torch.nn import functional
 
 _STOCK = functional.multi_head_attention_forward
-_RARE_OPTIONS = ("bias_k", "add_zero_attn", "static_k", "static_v", "need_weights")
 
 
 class LeanAttention(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -22,27 +20,24 @@ class LeanAttention(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is _STOCK and os.environ.get("X_QKV") != "stock":
-            call = inspect.signature(_STOCK).bind(*args, **kwargs)
+        if function is _STOCK:
+            call = inspect.signature(_STOCK).bind(*args, **kwargs or {})
             call.apply_defaults()
-            given = call.arguments
-            rare = any(
-                given[name] is not None and given[name] is not False for name in _RARE_OPTIONS
-            )
-            if given["query"].ndim == 3 and not rare:
-                return _multi_head(**given), None
+            if _is_ordinary(**call.arguments):
+                return _multi_head(**call.arguments), None
         return function(*args, **kwargs or {})
+
+
+def _is_ordinary(query: Any, need_weights: bool, add_zero_attn: bool, **given: Any) -> bool:
+    has_extras = any(given[name] is not None for name in ("bias_k", "static_k", "static_v"))
+    lacks_mask = given["is_causal"] and given["attn_mask"] is None  # torch has the error for that
+    return query.ndim == 3 and not (need_weights or add_zero_attn or has_extras or lacks_mask)
 
 
 def _multi_head(query: Any, key: Any, value: Any, num_heads: int, **given: Any) -> Any:
     packed, bias = given["in_proj_weight"], given["in_proj_bias"]
-    mode = os.environ.get("X_QKV", "packed")
-    if query is key is value and packed is not None and mode == "packed":
+    if query is key is value and packed is not None:
         projected = functional.linear(query.transpose(0, 1), packed, bias).chunk(3, -1)
-    elif query is key is value and packed is not None and mode == "packed5":
-        projected = (
-            functional.linear(query.transpose(0, 1), packed, bias).unflatten(-1, (3, -1)).unbind(2)
-        )
     else:
         separate = [given[f"{name}_proj_weight"] for name in "qkv"]
         weights = separate if packed is None else packed.chunk(3)
@@ -60,9 +55,8 @@ def _multi_head(query: Any, key: Any, value: Any, num_heads: int, **given: Any) 
     rate = given["dropout_p"] if given["training"] else 0.0
     heads = functional.scaled_dot_product_attention(q, k, v, None if causal else mask, rate, causal)
     joined = heads.transpose(1, 2).flatten(2)
-    return functional.linear(joined, given["out_proj_weight"], given["out_proj_bias"]).transpose(
-        0, 1
-    )
+    mixed = functional.linear(joined, given["out_proj_weight"], given["out_proj_bias"])
+    return mixed.transpose(0, 1)
 
 
 def _additive(mask: Any, like: Any) -> Any:
@@ -94,31 +88,26 @@ def scaled_dot_product(
     def indices(count: Any) -> Any:
         return op.Range(op.Constant(value_int=0), count, op.Constant(value_int=1))
 
-    mode = os.environ.get("X_SDPA", "scores")
-    rank, heads = len(key.shape), query.shape[-3] if enable_gqa else None
-    if scale is None:
+    if scale is None and not isinstance(query.shape[-1], int):
         width = op.Cast(size(query, -1), to=onnx_ir.DataType.FLOAT)
         factor = op.Cast(op.Reciprocal(op.Sqrt(width)), to=query.dtype)
-        if isinstance(query.shape[-1], int):
-            factor = constant(query.shape[-1] ** -0.5)
     else:
-        factor = constant(scale)
+        factor = constant(query.shape[-1] ** -0.5 if scale is None else scale)
+    rank = len(key.shape)
     if enable_gqa:
+        heads = query.shape[-3]
         key, value = (
             op.Gather(each, [head * each.shape[-3] // heads for head in range(heads)], axis=-3)
             for each in (key, value)
         )
+    # Scaling first keeps the product within the range of float16.
     flipped = op.Transpose(key, perm=[*range(rank - 2), rank - 1, rank - 2])
-    if mode == "query":
-        scores = op.MatMul(op.Mul(query, factor), flipped)
-    else:
-        scores = op.Mul(op.MatMul(query, flipped), factor)
-    sees_any = None
+    scores, sees_any = op.MatMul(op.Mul(query, factor), flipped), None
     if is_causal:
         rows, columns = op.Unsqueeze(indices(size(query, -2)), [1]), indices(size(key, -2))
         bias = op.Where(op.GreaterOrEqual(rows, columns), constant(0), constant(-math.inf))
         scores = op.Add(scores, bias)
-    elif attn_mask is not None:
+    if attn_mask is not None:
         if attn_mask.dtype == onnx_ir.DataType.BOOL:
             bias = op.Where(attn_mask, constant(0), constant(-math.inf))
         else:

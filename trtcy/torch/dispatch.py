@@ -115,9 +115,9 @@ class Dispatcher:
 
         def export(example: Shapes, dims: Dims) -> Program:
             _refuse_capture(request)
-            is_first = not variant.programs  # later ones are for shapes that keep changing
+            earlier = variant.largest() if variant.programs else None
             program = Program(
-                request, example, dims, self.options, self.models, self.counters, is_first
+                request, example, dims, self.options, self.models, self.counters, earlier
             )
             self.exports += 1
             return program

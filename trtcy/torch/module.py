@@ -28,7 +28,7 @@ _WRAPPERS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Report(report.Report):
     """A `trtcy.Report` over all the engines of a compiled module, and two more counts.
 
@@ -46,7 +46,7 @@ class Report(report.Report):
     @property
     def calls(self) -> int:
         """All the calls that ran, in torch too."""
-        return report.Report.calls.__get__(self) + self.in_torch  # type: ignore[no-any-return]
+        return super().calls + self.in_torch
 
 
 class CompiledModule(torch.nn.Module):  # type: ignore[misc]
@@ -56,9 +56,9 @@ class CompiledModule(torch.nn.Module):  # type: ignore[misc]
         if not isinstance(dispatcher, Dispatcher):
             raise ArgumentError("use trtcy.torch.compile")
         super().__init__()
-        state, source = vars(self), vars(dispatcher.source)
-        state.update({name: source[name] for name in _SHARED}, _dispatcher=dispatcher)
-        del state["training"]
+        source = vars(dispatcher.source)
+        self.__dict__.update({name: source[name] for name in _SHARED}, _dispatcher=dispatcher)
+        del self.__dict__["training"]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the engine, or the source if a gradient is needed."""
@@ -71,7 +71,7 @@ class CompiledModule(torch.nn.Module):  # type: ignore[misc]
         dispatcher = self._dispatcher
         held = [each for model in list(dispatcher.models.values()) for each in model._held()]
         counts = report.count(dispatcher.counters, held)
-        return Report(*counts, dispatcher.in_torch, dispatcher.exports)
+        return Report(*[*counts, dispatcher.in_torch, dispatcher.exports])
 
     def release_scratch(self) -> None:
         """As `Model.release_scratch`, for each of its engines."""
@@ -93,6 +93,10 @@ class CompiledModule(torch.nn.Module):  # type: ignore[misc]
 
     def train(self, mode: bool = True) -> Self:
         self._dispatcher.source.train(mode)
+        return self
+
+    def apply(self, fn: Any) -> Self:
+        self._dispatcher.source.apply(fn)
         return self
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:

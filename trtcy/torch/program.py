@@ -36,8 +36,9 @@ class Options:
 class Program:
     """An export for inputs of `shapes`, in which `dims` may vary.
 
-    Exports that come to the same graph share one of `models`. If it is `favoured`, `shapes` also
-    get a profile of their own, for which TensorRT has faster kernels.
+    Exports that come to the same graph share one of `models`. Its engine also has room for the
+    largest `earlier` shapes. Without any, the shapes may well stay as they are, so they get a
+    profile of their own, for which TensorRT has faster kernels.
     """
 
     def __init__(
@@ -48,14 +49,15 @@ class Program:
         options: Options,
         models: MutableMapping[str, Model],
         counters: Counters,
-        favoured: bool,
+        earlier: Shapes | None,
     ) -> None:
         names, count = request.names(), len(shapes)
-        exported, self._result = trace(request, shapes, dims)
-        graph = lowering.lower(exported, names, request.label, Cache.choose(options.cache))
         if options.frozen:
-            weights = dict(zip(names[count:], request.weights, strict=True))
-            lowering.bake(graph, weights, request.label)
+            lowering.check_bakeable(request)
+        exported, self._result = trace(request, shapes, dims)
+        graph = lowering.lower(exported, request, Cache.choose(options.cache))
+        if options.frozen:
+            lowering.bake(graph, dict(zip(names[count:], request.weights, strict=True)))
         _check_ports(graph, request)
         self.shapes = shapes
         self._guard = lowering.Guard(graph)
@@ -73,30 +75,28 @@ class Program:
             options.cache,
             ranges,
             resident=resident,
-            favourite=favourite if favoured and not os.environ.get("X_NOFAV") else None,
+            favourite=favourite if earlier is None else None,
         )
         self.model = models[key] = models.get(key) or Model(
             Content(data, None, request.label), loading, counters=counters
         )
+        if request.device.type == "cuda":  # build now, while another export can still be tried
+            room = earlier if earlier is not None and self.holds(earlier) else shapes
+            sizes = [*room, *(tuple(weight.shape) for weight in request.weights)]
+            dtypes = [tensor.dtype.name for tensor in self.model.inputs]
+            self.model._infer([sizes[position] for position in self._read], dtypes)
 
     def holds(self, shapes: Shapes) -> bool:
         """Whether the trace is known to be right for these shapes."""
-        return self._keeps_fixed_sizes(shapes) and self._guard.holds(shapes)
+        return self._guard.holds(shapes)
 
     def may_hold(self, shapes: Shapes) -> bool:
         """Whether it would hold but for dynamic sizes of 1, of which torch says nothing."""
         larger = [
-            [traced if size == 1 else size for size, traced in zip(*pair, strict=True)]
-            for pair in zip(shapes, self.shapes, strict=True)
+            [traced[at] if size == 1 and at in axes else size for at, size in enumerate(shape)]
+            for shape, traced, axes in zip(shapes, self.shapes, self._dynamic, strict=True)
         ]
-        return self._keeps_fixed_sizes(shapes) and self._guard.holds(larger)
-
-    def _keeps_fixed_sizes(self, shapes: Shapes) -> bool:
-        return all(
-            size == traced or axis in dynamic
-            for shape, example, dynamic in zip(shapes, self.shapes, self._dynamic, strict=True)
-            for axis, (size, traced) in enumerate(zip(shape, example, strict=True))
-        )
+        return self._guard.holds(larger)
 
     def __call__(self, tensors: list[Any]) -> Any:
         """The module's result for its inputs, followed by its weights."""

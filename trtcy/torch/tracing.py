@@ -17,8 +17,7 @@ from trtcy.torch._census import Census
 from trtcy.torch.arguments import CONSTANTS, Arguments
 from trtcy.torch.attention import LeanAttention
 
-# An export swaps the module's weights for fake ones, and torch can do only one at a time.
-exporting = threading.RLock()
+_turn = threading.RLock()
 _FAKES = (FakeTensor, torch.SymInt)
 
 
@@ -72,7 +71,7 @@ def trace(
             return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)]
 
     dynamic = [each or None for each in dims] + [None] * len(request.weights)
-    with exporting, torch.inference_mode(False), torch.no_grad(), without_autocast():
+    with exporting():
         pairs = zip(request.arguments.tensors, shapes, strict=True)
         examples = [tensor.new_empty(shape) for tensor, shape in pairs]
         examples += [weight.detach() for weight in request.weights]
@@ -91,9 +90,12 @@ def trace(
 
 
 @contextlib.contextmanager
-def without_autocast() -> Iterator[None]:
-    """The caller's autocast would apply again each time that torch retraces a graph."""
-    with contextlib.ExitStack() as stack:
+def exporting() -> Iterator[None]:
+    """Alone, as torch traces one graph at a time, and without the caller's modes.
+
+    The caller's autocast would apply again each time that torch retraces a graph.
+    """
+    with _turn, torch.inference_mode(False), torch.no_grad(), contextlib.ExitStack() as stack:
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         yield

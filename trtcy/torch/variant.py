@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from trtcy.errors import ShapeError, UnsupportedError
+from trtcy.errors import BuildError, ShapeError, UnsupportedError
 from trtcy.torch.program import Options, Program, Shapes
 from trtcy.torch.tracing import Request
 
@@ -38,6 +38,10 @@ class Variant:
         def serves(program: Program) -> bool:
             return program.holds(shapes) or (program.may_hold(shapes) and agrees(program))
 
+        self._seen = self._seen or [[set() for _ in shape] for shape in shapes]
+        for shape, seen in zip(shapes, self._seen, strict=True):
+            for size, sizes in zip(shape, seen, strict=True):
+                sizes.add(size)
         program = next(filter(serves, self.programs), None)
         if program is None:
             declared = self._options.dynamic_shapes is not None
@@ -49,7 +53,7 @@ class Variant:
             if any(dims) and all(old.shapes != example for old in self.programs):
                 try:
                     program = self._add(export(example, dims))
-                except UnsupportedError as error:
+                except (UnsupportedError, BuildError, ShapeError) as error:
                     if declared:
                         raise
                     logger.info("trying fixed shapes: %s", error)
@@ -60,22 +64,25 @@ class Variant:
         self.known[shapes] = program
         return program
 
+    def largest(self) -> Shapes:
+        """The largest size of each dimension so far."""
+        return tuple(tuple(map(max, seen)) for seen in self._seen)
+
     def _guess(self, request: Request, shapes: Shapes) -> tuple[Shapes, Dims]:
         """The batch may vary, and so may whatever has varied. A size of 1 traces as a constant."""
-        self._seen = self._seen or [[set() for _ in shape] for shape in shapes]
         # torch's sequence models put the batch second unless they are told otherwise.
         second = any(vars(each).get("batch_first") is False for _, each in request.census.modules)
-        example, dims = [], []
+        example, dims, rows = [], [], next((shape[:1] for shape in shapes if shape), ())
         for shape, seen in zip(shapes, self._seen, strict=True):
-            for size, sizes in zip(shape, seen, strict=True):
-                sizes.add(size)
             example.append(
                 tuple(
                     size if size > 1 else max(sizes)
                     for size, sizes in zip(shape, seen, strict=True)
                 )
             )
-            batch = (0, 1) if second and len(shape) > 1 else (0,)
+            batch = {0, 1} if second else {0}
+            if shape[:1] != rows:  # as with the state of a recurrent layer
+                batch |= {axis for axis, size in enumerate(shape) if (size,) == rows}
             varying = [axis for axis, sizes in enumerate(seen) if len(sizes) > 1 or axis in batch]
             dims.append({axis: torch.export.Dim.AUTO for axis in varying if example[-1][axis] > 1})
         return tuple(example), dims
