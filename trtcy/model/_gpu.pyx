@@ -273,8 +273,8 @@ cdef class GpuRunner(Runner):
     def memory(self) -> tuple[int, int, int, int]:
         cdef Lane lane
         cdef size_t graphs = 0, on_device = 0, pinned = 0
-        lanes = [] if self.pool.closed else self.pool.lanes.copy()
-        lanes += [(<Embedding>each).lane for each in self.embeddings.values()]
+        lanes = [(<Embedding>each).lane for each in self.embeddings.values()]
+        lanes += [] if self.pool.closed else self.pool.lanes
         for lane in lanes:
             graphs += len(lane.replays.graphs)
             on_device += 0 if lane.scratch.data == NULL else lane.scratch.size
