@@ -1,5 +1,6 @@
 """What a compiled module does with its arguments, their shapes and the modes around it."""
 
+import onnx
 import pytest
 
 import trtcy
@@ -173,6 +174,21 @@ def test_autocast_at_the_call_decides_the_precision(dtype, tolerance):
         assert_matches(compiled, source, x, tolerance=tolerance)
     assert_matches(compiled, source, x)
     assert source.layer.weight.dtype == torch.float32 and compiled.report().exports == 2
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_long_narrow_layer_is_split(autocast, monkeypatch):
+    monkeypatch.setattr("trtcy.torch.dense.count_processors", lambda device: 100)
+    dtype = torch.float32 if autocast else torch.float16
+    source = nn.Sequential(nn.Linear(1024, 16), nn.Linear(16, 4)).to(DEVICE, dtype)
+    compiled = trtcy.torch.compile(source)
+    with torch.autocast(DEVICE, torch.float16, enabled=autocast):
+        for rows in 8, 3, 1:
+            assert_matches(compiled, source, randn(rows, 40, 1024, dtype=dtype))
+    assert compiled.report().exports == 1
+    (model,) = compiled._dispatcher.models.values()
+    operators = [node.op_type for node in onnx.load_from_string(model._source.data).graph.node]
+    assert operators.count("Add") == 3  # the halves, and two biases
 
 
 def test_a_gradient_is_never_dropped(caplog):

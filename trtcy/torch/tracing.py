@@ -16,6 +16,7 @@ from trtcy.torch import refusals
 from trtcy.torch._census import Census
 from trtcy.torch.arguments import CONSTANTS, Arguments
 from trtcy.torch.attention import LeanAttention
+from trtcy.torch.dense import SplitProducts
 
 _turn = threading.RLock()
 _FAKES = (FakeTensor, torch.SymInt)
@@ -65,7 +66,7 @@ def trace(
 
     class Function(torch.nn.Module):  # type: ignore[misc]
         def forward(self, tensors: list[Any]) -> list[Any]:
-            with watch, LeanAttention():
+            with watch, SplitProducts(request.device), LeanAttention():
                 leaves, structure = pytree.tree_flatten_with_path(_run(request, tensors))
             results.append(Result(structure, [_constant(request, *leaf) for leaf in leaves]))
             return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)]
