@@ -2,13 +2,15 @@
 
 Each network is prepared in a process of its own, and they are timed in turn. Fails unless the plain
 encoder is 1.3 times as fast as torch's CUDA graph, the stock one is 4 times as fast as eager and no
-slower than torch's graph, and no compiled module holds a copy of its weights.
+slower than torch's graph, every result is right, and no compiled module holds a copy of its
+weights.
 """
 
 import argparse
 import functools
 import gc
 import itertools
+import math
 import multiprocessing
 import statistics
 import sys
@@ -100,18 +102,26 @@ def prepare(name: str) -> tuple[dict[str, Callable[[], Any]], Callable[[], None]
         inductor()
         contenders |= {"reduce-overhead": inductor, "refit": refit.result()}
     contenders["trtcy"] = functools.partial(compiled, **inputs)
-    for (label, call), _ in itertools.product(contenders.items(), range(3)):
-        update()
-        ours, theirs = (each if torch.is_tensor(each) else each[0] for each in (call(), eager()))
-        if not (error := (ours - theirs).abs().max() / theirs.abs().max()) < 3e-2:
-            raise AssertionError(f"{label} is wrong on {name}, by {error:.3f} of the largest value")
     return contenders, update, compiled
+
+
+def find_wrong(contenders: dict[str, Callable[[], Any]], update: Callable[[], None]) -> dict:
+    """The contenders that differ from eager, each with its error over the largest value."""
+    wrong = {}
+    for label, _ in itertools.product(contenders, range(3)):
+        update()
+        results = contenders[label](), contenders["eager"]()
+        ours, theirs = (each if torch.is_tensor(each) else each[0] for each in results)
+        if not (error := float((ours - theirs).abs().max() / theirs.abs().max())) < 3e-2:
+            wrong[label] = error
+    return wrong
 
 
 @torch.no_grad()
 def run(name: str, ready: Any, turn: Any) -> dict[str, Any]:
     try:
         contenders, update, compiled = prepare(name)
+        wrong = find_wrong(contenders, update)
     finally:
         ready.wait()
     refit = contenders.pop("refit")
@@ -130,7 +140,7 @@ def run(name: str, ready: Any, turn: Any) -> dict[str, Any]:
         del compiled, contenders["trtcy"]
         gc.collect()
         facts["held"] = (torch.cuda.mem_get_info()[0] - free) / 2**20
-    return facts
+    return facts | dict.fromkeys(wrong, math.nan) | {"wrong": wrong}
 
 
 def main() -> int:
@@ -156,6 +166,10 @@ def main() -> int:
     for future in futures.values():
         future.result()
     met = [row["held"] <= row["scratch"] + SLACK_MIB for row in results.values()]
+    for name, row in results.items():
+        for label, error in row["wrong"].items():
+            print(f"{name}: {label} is wrong, by {error:.3f} of the largest value")
+            met.append(False)
     for name, peer, target in TARGETS:
         if name in results:
             ratio = results[name][peer] / results[name]["trtcy"]

@@ -176,19 +176,21 @@ def test_autocast_at_the_call_decides_the_precision(dtype, tolerance):
     assert source.layer.weight.dtype == torch.float32 and compiled.report().exports == 2
 
 
-@pytest.mark.parametrize("autocast", [False, True])
-def test_a_long_narrow_layer_is_split(autocast, monkeypatch):
+@pytest.mark.parametrize(
+    ("autocast", "weights"), [(False, "live"), (True, "live"), (False, "frozen")]
+)
+def test_a_long_narrow_layer_is_split_if_its_weights_are_live(autocast, weights, monkeypatch):
     monkeypatch.setattr("trtcy.torch.dense.count_processors", lambda device: 100)
     dtype = torch.float32 if autocast else torch.float16
     source = nn.Sequential(nn.Linear(1024, 16), nn.Linear(16, 4)).to(DEVICE, dtype)
-    compiled = trtcy.torch.compile(source)
+    compiled = trtcy.torch.compile(source, weights=weights)
     with torch.autocast(DEVICE, torch.float16, enabled=autocast):
         for rows in 8, 3, 1:
             assert_matches(compiled, source, randn(rows, 40, 1024, dtype=dtype))
     assert compiled.report().exports == 1
     (model,) = compiled._dispatcher.models.values()
     operators = [node.op_type for node in onnx.load_from_string(model._source.data).graph.node]
-    assert operators.count("Add") == 3  # the halves, and two biases
+    assert operators.count("Add") == 2 + (weights == "live")  # two biases, and the halves
 
 
 def test_a_gradient_is_never_dropped(caplog):

@@ -111,7 +111,9 @@ class Dispatcher:
         variant = variant or Variant(self.options)
         device = _device(arguments, census, weights)
         autocast, as_eval = _autocast(device.type), self.options.as_eval
-        request = Request(census, arguments, weights, device, autocast, as_eval)
+        request = Request(
+            census, arguments, weights, device, autocast, as_eval, self.options.frozen
+        )
 
         def export(example: Shapes, dims: Dims) -> Program:
             _refuse_capture(request)

@@ -32,6 +32,7 @@ class Request:
     device: Any
     autocast: Any  # a dtype, or None
     as_eval: bool
+    frozen: bool
 
     @property
     def label(self) -> str:
@@ -66,7 +67,9 @@ def trace(
 
     class Function(torch.nn.Module):  # type: ignore[misc]
         def forward(self, tensors: list[Any]) -> list[Any]:
-            with watch, SplitProducts(request.device), LeanAttention():
+            # A split layer has given wrong numbers with its weights inside a refitted engine.
+            split = contextlib.nullcontext() if request.frozen else SplitProducts(request.device)
+            with watch, split, LeanAttention():
                 leaves, structure = pytree.tree_flatten_with_path(_run(request, tensors))
             results.append(Result(structure, [_constant(request, *leaf) for leaf in leaves]))
             return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)]
