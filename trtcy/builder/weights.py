@@ -1,16 +1,14 @@
 """The weights of an ONNX model. Like `graph`, this imports onnx."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy
 import onnx
 
+from trtcy.arrays.borrow import Array
 from trtcy.builder import graph
 from trtcy.builder.source import OnnxModel
 from trtcy.values import TensorInfo
-
-Array = numpy.ndarray[Any, Any]
 
 
 class OnnxWeights:

@@ -55,14 +55,15 @@ def refit(core: Core, source: WeightSource, partial: bool) -> None:
         survey = _Survey(core, staging)
         if isinstance(source, Mapping):
             arrays = admit(source, survey.known, survey.required(partial), survey.shapes_of)
-            _apply(core, staging, survey.present.with_arrays(arrays), Weights(None, False, arrays))
+            whole = survey.present.with_arrays(arrays)
+            _apply(core, staging, whole, Weights(arrays=arrays), survey.graph)
             return
         new = Weights(OnnxModel.open(source), True)
         graph = new.decode()
         for name, tensor in graph.tensors.items() if graph else ():
             if name in survey.known:
                 check_shape(survey.known[name], tensor.shape or (), survey.shapes_of(name))
-        _apply(core, staging, new, new)
+        _apply(core, staging, new, new, graph)
 
 
 def restore(core: Core, weights: Weights) -> None:
@@ -71,13 +72,14 @@ def restore(core: Core, weights: Weights) -> None:
     if not weights:
         return
     staging = Refit(core)
+    survey = _Survey(core, staging)
     # Weights that were given before there was an engine to ask may have been folded away.
-    folded = weights.arrays.keys() - _Survey(core, staging).known.keys()
-    if folded and (graph := weights.decode()):
+    folded = weights.arrays.keys() - survey.known.keys()
+    if folded and (graph := weights.decode()):  # another copy, as reading takes in the side files
         for name, built in graph.read(folded).items():
             if built.tobytes() != weights.arrays[name].tobytes():
                 raise UnsupportedError(f"TensorRT cannot refit {name!r}; give it its old values")
-    _apply(core, staging, weights, weights)
+    _apply(core, staging, weights, weights, survey.graph)
 
 
 class _Survey:
@@ -86,7 +88,7 @@ class _Survey:
     def __init__(self, core: Core, staging: Refit) -> None:
         self._core = core
         self.present: Weights = core.weights if core.weights is not None else Weights()
-        graph = self.present.decode()
+        self.graph = graph = self.present.decode()
         self._declared = graph.tensors if graph else {}
         self._own = staging.prototypes()
         self.known = {}
@@ -113,15 +115,20 @@ class _Survey:
         )
 
 
-def _apply(core: Core, staging: Refit, whole: Weights, change: Weights) -> None:
-    """Make `whole` the engine's weights. It has them already, but for `change`."""
+def _apply(
+    core: Core, staging: Refit, whole: Weights, change: Weights, graph: "OnnxWeights | None"
+) -> None:
+    """Make `whole` the engine's weights. It has them already, but for `change`.
+
+    `graph` is `whole.graph`, decoded, and is used up.
+    """
     own = staging.prototypes()
     from_graph = change.is_new_graph or core.gate.obstacle or change.arrays.keys() - own.keys()
-    if not (from_graph and whole.graph):
+    if not (from_graph and graph):
         for name, array in change.arrays.items():
             staging.stage(name, array)
     if from_graph or staging.missing():
-        if graph := whole.decode():
+        if graph:
             _stage_graph(staging, graph, whole, own)
         for name in whole.arrays.keys() & own.keys():
             staging.stage(name, whole.arrays[name])

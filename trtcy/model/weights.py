@@ -6,10 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy
-
 from trtcy import dtypes
 from trtcy.arrays._foreign import host_copy
+from trtcy.arrays.borrow import Array
 from trtcy.builder.source import OnnxModel, OnnxSource
 from trtcy.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from trtcy.values import Shape, TensorInfo
@@ -17,7 +16,6 @@ from trtcy.values import Shape, TensorInfo
 if TYPE_CHECKING:
     from trtcy.builder.weights import OnnxWeights
 
-Array = numpy.ndarray[Any, Any]
 WeightSource: TypeAlias = "Mapping[str, Any] | OnnxSource"
 
 # How exporters and TensorRT's parser name the numbers in a graph, which no state dict has.
@@ -95,13 +93,13 @@ def is_constant(weight: TensorInfo) -> bool:
 
 def revise_graph(present: Weights, source: WeightSource, partial: bool) -> Weights:
     """New weights for a model that has no engine to ask: on the CPU, or before its first build."""
+    from trtcy.builder.weights import OnnxWeights
+
     graph = present.decode()
     assert graph is not None
     known = {name: each for name, each in graph.tensors.items() if each.dtype.kind not in "biu"}
     if not isinstance(source, Mapping):
-        new = Weights(OnnxModel.open(source)).decode()
-        assert new is not None
-        source, partial = new.read(known), False
+        source, partial = OnnxWeights(OnnxModel.open(source)).read(known), False
     required = () if partial else (name for name, each in known.items() if not is_constant(each))
     arrays = admit(source, graph.tensors, required, lambda name: [graph.tensors[name].shape or ()])
     return present.with_arrays(arrays)
