@@ -30,8 +30,7 @@ class Refitter:
     @property
     def weights(self) -> dict[str, TensorInfo]:
         """What can be replaced, by name. A shape is flat where the plan does not tell it."""
-        core = core_of(self._engine)
-        return _Survey(core, Refit(core)).known
+        return _Survey(core_of(self._engine)).known
 
     def refit(self, weights: WeightSource, *, partial: bool = False) -> None:
         """Replace the weights, after waiting for the GPU. A refused refit changes nothing.
@@ -51,19 +50,18 @@ def refit(core: Core, source: WeightSource, partial: bool) -> None:
     """As `Refitter.refit`."""
     _require_refittable(core)
     with core.refit_lock:
-        staging = Refit(core)
-        survey = _Survey(core, staging)
+        survey = _Survey(core)
         if isinstance(source, Mapping):
             arrays = admit(source, survey.known, survey.required(partial), survey.shapes_of)
             whole = survey.present.with_arrays(arrays)
-            _apply(core, staging, whole, Weights(arrays=arrays), survey.graph)
+            _apply(survey, whole, Weights(arrays=arrays), survey.graph)
             return
         new = Weights(OnnxModel.open(source), True)
         graph = new.decode()
         for name, tensor in graph.tensors.items() if graph else ():
             if name in survey.known:
                 check_shape(survey.known[name], tensor.shape or (), survey.shapes_of(name))
-        _apply(core, staging, new, new, graph)
+        _apply(survey, new, new, graph)
 
 
 def restore(core: Core, weights: Weights) -> None:
@@ -71,58 +69,55 @@ def restore(core: Core, weights: Weights) -> None:
     core.weights = Weights(weights.graph)
     if not weights:
         return
-    staging = Refit(core)
-    survey = _Survey(core, staging)
+    survey = _Survey(core)
     # Weights that were given before there was an engine to ask may have been folded away.
     folded = weights.arrays.keys() - survey.known.keys()
     if folded and (graph := weights.decode()):  # another copy, as reading takes in the side files
         for name, built in graph.read(folded).items():
             if built.tobytes() != weights.arrays[name].tobytes():
                 raise UnsupportedError(f"TensorRT cannot refit {name!r}; give it its old values")
-    _apply(core, staging, weights, weights, survey.graph)
+    _apply(survey, weights, weights, survey.graph)
 
 
 class _Survey:
     """What is known of an engine's weights, from TensorRT, its plan and any ONNX model."""
 
-    def __init__(self, core: Core, staging: Refit) -> None:
-        self._core = core
+    def __init__(self, core: Core) -> None:
+        self.core, self.staging = core, Refit(core)
         self.present: Weights = core.weights if core.weights is not None else Weights()
         self.graph = graph = self.present.decode()
         self._declared = graph.tensors if graph else {}
-        self._own = staging.prototypes()
+        self.own = self.staging.prototypes()
         self.known = {}
-        for name, (dtype, count) in sorted(self._own.items()):
+        for name, (dtype, count) in sorted(self.own.items()):
             shapes = self.shapes_of(name)
             self.known[name] = TensorInfo(name, dtype, shapes[0] if len(shapes) == 1 else (count,))
-        for name in sorted(graph.normalizing() - self._own.keys() if graph else ()):
+        for name in sorted(graph.normalizing() - self.own.keys() if graph else ()):
             self.known[name] = self._declared[name]
 
     def shapes_of(self, name: str) -> list[Shape]:
         if name in self._declared:
             return [self._declared[name].shape or ()]
         earlier = self.present.arrays.get(name)
-        return self._core.note.shapes(name) or (
+        return self.core.note.shapes(name) or (
             [earlier.shape] if earlier is not None and earlier.ndim > 1 else []
         )
 
     def required(self, partial: bool) -> list[str]:
-        if self._core.gate.obstacle is not None and self.present.graph is None:
-            return list(self._own)  # it has no present ones to keep
+        if self.core.gate.obstacle is not None and self.present.graph is None:
+            return list(self.own)  # it has no present ones to keep
         names = self.known.keys() & self._declared if self._declared else self.known
         return (
             [] if partial else [name for name in sorted(names) if not is_constant(self.known[name])]
         )
 
 
-def _apply(
-    core: Core, staging: Refit, whole: Weights, change: Weights, graph: "OnnxWeights | None"
-) -> None:
+def _apply(survey: _Survey, whole: Weights, change: Weights, graph: "OnnxWeights | None") -> None:
     """Make `whole` the engine's weights. It has them already, but for `change`.
 
     `graph` is `whole.graph`, decoded, and is used up.
     """
-    own = staging.prototypes()
+    core, staging, own = survey.core, survey.staging, survey.own
     from_graph = change.is_new_graph or core.gate.obstacle or change.arrays.keys() - own.keys()
     if not (from_graph and graph):
         for name, array in change.arrays.items():
