@@ -143,7 +143,7 @@ cdef extern from "trtcy/runtime.hpp" namespace "trtcy::nvinfer1" nogil:
         IEngineInspector createEngineInspector() except +translate
         IRuntimeCache createRuntimeCache() except +translate
         IExecutionContext createExecutionContext(
-            ExecutionContextAllocationStrategy, const IRuntimeCache&
+            ExecutionContextAllocationStrategy, const IRuntimeCache&, int32_t specialization
         ) except +translate
 
     cdef cppclass IRuntime:

@@ -60,6 +60,7 @@ struct KernelNodeParams {
     X(cuGraphDestroy, CUgraph)                                                                   \
     X(cuGraphExecDestroy, CUgraphExec)                                                           \
     X(cuGraphExecKernelNodeSetParams, CUgraphExec, CUgraphNode, KernelNodeParams const*)         \
+    X(cuGraphGetNodes, CUgraph, CUgraphNode*, size_t*)                                           \
     X(cuGraphInstantiateWithFlags, CUgraphExec*, CUgraph, unsigned long long)                    \
     X(cuGraphLaunch, CUgraphExec, CUstream)                                                      \
     X(cuGraphRetainUserObject, CUgraph, CUuserObject, unsigned, unsigned)                        \

@@ -86,12 +86,16 @@ class Graph {
         return end_capture(cuda, stream);
     }
 
-    void instantiate() {
+    // Returns the number of nodes.
+    size_t instantiate() {
         Use cuda(device_);
         CUgraphExec handle;
+        size_t nodes = 0;
+        TRTCY_CUDA(cuda, cuGraphGetNodes, graph_.get(), nullptr, &nodes);
         TRTCY_CUDA(cuda, cuGraphInstantiateWithFlags, &handle, graph_.get(), 0);
         executable_.own(device_, handle, cuda->cuGraphExecDestroy);
         if (!kernel_) graph_.reset();  // only `aim` needs its nodes
+        return nodes;
     }
 
     // Affects later launches only.

@@ -56,6 +56,7 @@ struct ITimingCache;
 using APILanguage = int32_t;
 using BuilderFlag = int32_t;
 using DataType = int32_t;
+using DynamicShapesKernelSpecializationStrategy = int32_t;
 using EngineStat = int32_t;
 using ErrorCode = int32_t;
 using ExecutionContextAllocationStrategy = int32_t;
@@ -119,6 +120,7 @@ using TensorFormats = uint32_t;
     X(VRefitter, setNamedWeights, bool(char const*, Weights)) \
     X(VRuntimeConfig, createRuntimeCache, IRuntimeCache*()) \
     X(VRuntimeConfig, getExecutionContextAllocationStrategy, ExecutionContextAllocationStrategy()) \
+    X(VRuntimeConfig, setDynamicShapesKernelSpecializationStrategy, void(DynamicShapesKernelSpecializationStrategy)) \
     X(VRuntimeConfig, setExecutionContextAllocationStrategy, void(ExecutionContextAllocationStrategy)) \
     X(VRuntimeConfig, setRuntimeCache, bool(IRuntimeCache const&)) \
     X(VRuntimeCache, deserialize, bool(void const*, size_t)) \

@@ -33,6 +33,9 @@ struct IRuntimeConfig : Object {
     void setRuntimeCache(IRuntimeCache const& cache) const {
         require<VRuntimeConfig_setRuntimeCache>(*cache.get<raw::IRuntimeCache>());
     }
+    void setDynamicShapesKernelSpecializationStrategy(int32_t strategy) const {
+        call<VRuntimeConfig_setDynamicShapesKernelSpecializationStrategy>(strategy);
+    }
     void setExecutionContextAllocationStrategy(ExecutionContextAllocationStrategy strategy) const {
         call<VRuntimeConfig_setExecutionContextAllocationStrategy>(strategy);
     }
@@ -295,13 +298,18 @@ struct ICudaEngine : Object {
                                                         : IRuntimeCache();
     }
 
+    // `specialization` is a DynamicShapesKernelSpecializationStrategy, or -1 for the default.
     IExecutionContext createExecutionContext(ExecutionContextAllocationStrategy strategy,
-                                             IRuntimeCache const& cache) const {
+                                             IRuntimeCache const& cache,
+                                             int32_t specialization) const {
         auto borrowed = std::make_shared<Borrowed>();
         IExecutionContext context;
         if (has<VCudaEngine_createExecutionContextWithRuntimeConfig>()) {
             IRuntimeConfig const& config = borrowed->config = createRuntimeConfig();
             config.setExecutionContextAllocationStrategy(strategy);
+            if (specialization >= 0) {
+                config.setDynamicShapesKernelSpecializationStrategy(specialization);
+            }
             if (cache) config.setRuntimeCache(borrowed->cache = cache);
             context =
                 create<IExecutionContext, VCudaEngine_createExecutionContextWithRuntimeConfig>(

@@ -103,17 +103,72 @@ def test_graph_survives_its_memory_being_returned_and_reallocated():
             torch.cuda.empty_cache()
 
 
-def test_graph_cache_is_bounded(mlp):
+@pytest.mark.standins_only
+def test_a_full_cache_keeps_the_graphs_in_use(mlp):
     x = values(1, 8)
-    given, room = on_gpu(x), blank(300, 64)
-    for row in range(300):
-        out = room[row, :8].reshape(1, 8)
-        for _ in range(17):
-            mlp(given, out=out)
+    given, room = on_gpu(x), blank(150, 64)
+    with standins.larger_graphs(1 << 14):  # an eighth of the limit
+        for row in range(150):
+            for _ in range(17):
+                mlp(given, out=room[row, :8].reshape(1, 8))
+            before = mlp.report().enqueued
+            assert_equal(mlp(x), mlp_result(x))
+            assert row < 3 or mlp.report().enqueued == before
     report = mlp.report()
-    assert 0 < report.graphs <= 256
-    assert report.captures < 280
-    assert_equal(room[:, :8], mlp_result(x).repeat(300, axis=0))
+    assert 3 < report.graphs <= 8 < report.captures < 9 + report.calls / 128
+    assert_equal(room[:, :8], mlp_result(x).repeat(150, axis=0))
+
+
+def test_captures_that_never_pay_become_rare():
+    names = [f"x{index}" for index in range(17)]  # too many for a relay
+    source = models.graph([("Add", "x0", "x16", "y")], {name: [3] for name in names}, {"y": [3]})
+    x, room = values(3), blank(1500, 64)
+    given = on_gpu(x)
+    with trtcy.load(source) as model:
+        for row in room:
+            for _ in range(2):
+                model(*[given] * 17, out=row[:3])
+        assert 16 < model.report().captures <= 256 + 3000 / 128
+    assert_equal(room[:, :3], numpy.tile(2 * x, (1500, 1)))
+
+
+def test_shapes_that_alternate_are_relayed_at_their_third_call(mlp):
+    inputs = [values(2 + index % 2, 8) for index in range(10)]
+    kept = [on_gpu(x) for x in inputs]
+    results = [mlp(given) for given in kept]
+    for x, y in zip(inputs, results, strict=True):
+        assert_equal(y, mlp_result(x))
+    assert paths(mlp)[0] <= 6 and paths(mlp)[2] >= 4
+
+
+def test_a_later_shape_earns_its_own_kernels():
+    source = models.graph([("Neg", "x", "y")], {"x": ["n"]}, {"y": ["n"]})
+
+    def call(length, times):
+        for _ in range(times):
+            x = values(length)
+            assert_equal(model(x), -x)
+
+    with trtcy.load(source, dims={"n": (1, 16, 64)}) as model:
+        for length in range(1, 13):
+            call(length, 3)
+        before = model.report().captures
+        call(12, 40)
+        assert model.report().captures - before == (model.engine.line == "rtx")
+
+
+@pytest.mark.standins_only
+def test_the_shapes_with_their_own_kernels_are_bounded():
+    source = models.graph([("Neg", "x", "y")], {"x": ["n"]}, {"y": ["n"]})
+    before = standins.count("specializations")
+    with trtcy.load(source, dims={"n": (1, 16, 300)}, cache=False) as model:
+        if model.engine.line != "rtx":
+            pytest.skip("only TensorRT-RTX compiles kernels for a shape")
+        for times, expected in (1, 8), (32, 256):
+            for length in range(1, 301):
+                x = values(length)
+                assert_equal([model(x) for _ in range(times)][-1], -x)
+            assert standins.count("specializations") - before == expected
 
 
 def test_graph_is_captured_again_for_the_specialized_kernels(mlp):

@@ -12,11 +12,6 @@ pytestmark = pytest.mark.gpu_only
 
 # The end of a feed-forward block. Sums this long stay within float16's whole numbers.
 ROWS, INNER, WIDTH = 1024, 1536, 384
-SUSPECT = pytest.mark.xfail(
-    reason="a refitted encoder with this layer is wrong: see docs/refitting.md",
-    raises=AssertionError,
-    strict=False,
-)
 
 
 def dense(form, w, bias):
@@ -54,7 +49,7 @@ def draw_weights():
 
 
 @pytest.mark.parametrize("stage", ["built", "built to refit", "from arrays", "from onnx"])
-@pytest.mark.parametrize("form", ["whole", pytest.param("halves", marks=SUSPECT)])
+@pytest.mark.parametrize("form", ["whole", "halves"])
 def test_a_rearranged_weight_gives_the_product(form, stage):
     x, weights = values(ROWS, INNER, dtype="float16"), draw_weights()
     with trtcy.load(dense(form, **weights), refit=stage != "built") as model:

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -53,6 +54,42 @@ def test_updates_need_no_export():
         assert_matches(compiled, source, x)
         assert not torch.allclose(old, source(x), atol=1e-2)
     assert compiled.report().exports == 1
+
+
+def test_another_view_of_the_same_memory_shows():
+    source, x = Function(lambda self, x: x @ self.layer.weight.float()), randn(6, 8)
+    compiled, weight = trtcy.torch.compile(source, (x,)), source.layer.weight
+    weight.requires_grad_(False).data = randn(8, 8).half()
+    views = (
+        lambda at: at,
+        torch.t,
+        torch.t,
+        lambda at: at.view(torch.bfloat16),
+        lambda at: at[:, :4],
+    )
+    for view in views:
+        address, weight.data = weight.data_ptr(), view(weight.data)
+        assert weight.data_ptr() == address
+        assert_matches(compiled, source, x)
+
+
+def test_a_replaced_weight_is_not_kept_alive():
+    source, x = mlp(), randn(6, 8)
+    compiled = trtcy.torch.compile(source, (x,))
+    source[0].bias = nn.Parameter(randn(16))
+    assert_matches(compiled, source, x)
+    old, source[0].bias = weakref.ref(source[0].bias), nn.Parameter(randn(16))
+    assert old() is None
+    assert_matches(compiled, source, x)
+
+
+def test_weights_that_trade_places_show():
+    source, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)).to(DEVICE), randn(6, 8)
+    compiled = trtcy.torch.compile(source, (x,))
+    source[0].weight, source[2].weight = source[2].weight, source[0].weight
+    assert_matches(compiled, source, x)
+    source[0], source[2] = source[2], source[0]
+    assert_matches(compiled, source, x)
 
 
 def test_to_shows_in_the_next_call():

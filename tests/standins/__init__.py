@@ -1,5 +1,6 @@
 """Stand-ins for the CUDA driver, TensorRT and torch's CUDA tensors, for machines without a GPU."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -79,6 +80,16 @@ def fail(function, status=1, skip=0, times=1):
 
 def stop_failing():
     driver().standin_stop_failing()
+
+
+@contextlib.contextmanager
+def larger_graphs(nodes):
+    """Have each graph claim this many more nodes."""
+    driver().standin_pad_graphs(ctypes.c_long(nodes))
+    try:
+        yield
+    finally:
+        driver().standin_pad_graphs(ctypes.c_long(0))
 
 
 def count(name):

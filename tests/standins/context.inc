@@ -133,7 +133,10 @@ bool enqueue(Context* self, void* stream) try {
     if (rtx() && self->enqueued_shapes != self->shapes && self->engine().meets_new_shape()) {
         throw std::runtime_error("two contexts met a new shape at once, which crashes TensorRT-RTX");
     }
-    if (rtx() && self->enqueued_shapes != self->shapes) ++self->remembered, count("remembered_shapes", 1);
+    if (rtx() && self->enqueued_shapes != self->shapes) {
+        ++self->remembered, count("remembered_shapes", 1);
+        if (!self->config->generic) count("specializations", self->config->kernels->specialized.insert(self->shapes).second);
+    }
     self->enqueued_shapes = self->shapes;
     Network const* network = self->engine().network.get();
     for (auto const& port : network->ports) {

@@ -6,6 +6,7 @@
 #include "driver.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
@@ -350,6 +351,10 @@ int cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, uint64_t) {
     ENTER;
     return make(executable, "graphs", *graph);
 }
+std::atomic<long> extra_nodes;
+int cuGraphGetNodes(Graph* graph, void*, size_t* count) {
+    return *count = graph->size() + extra_nodes, kOk;
+}
 int cuGraphDestroy(Graph* graph) { return destroy(graph, "graphs"); }
 int cuGraphExecDestroy(Graph* graph) { return destroy(graph, "graphs"); }
 int cuGraphLaunch(Graph* graph, void* stream) {
@@ -435,7 +440,7 @@ int cuGetProcAddress_v2(char const* name, void** function, int, uint64_t, int* s
         F(cuGraphDestroy), F(cuGraphExecDestroy), F(cuGraphLaunch), F(cuGraphExecKernelNodeSetParams),
         F(cuMemPoolCreate), F(cuMemPoolSetAttribute), F(cuMemAllocFromPoolAsync), F(cuMemFreeAsync),
         F(cuMemHostRegister), F(cuMemHostUnregister), F(cuCtxSynchronize), F(cuMemsetD8Async),
-        F(cuUserObjectCreate), F(cuGraphRetainUserObject)};
+        F(cuUserObjectCreate), F(cuGraphRetainUserObject), F(cuGraphGetNodes)};
     auto found = functions.find(name);
     *function = found == functions.end() ? nullptr : found->second;
     if (status) *status = *function ? 0 : 1;
@@ -463,6 +468,8 @@ void standin_stop_failing() {
     Lock lock(state.mutex);
     state.failures.clear();
 }
+
+void standin_pad_graphs(long nodes) { extra_nodes = nodes; }
 
 long standin_count(char const* name) {
     Lock lock(state.mutex);

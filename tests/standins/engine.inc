@@ -33,9 +33,11 @@ struct Engine : Object {
 
 struct Kernels : Object {
     bool compiled = false;
+    std::set<std::map<std::string, Shape>> specialized;
 };
 
 struct RuntimeConfig : Object {
     Kernels* kernels = nullptr;
     int strategy = 0;
+    bool generic = false;
 };

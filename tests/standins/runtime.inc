@@ -4,6 +4,9 @@ RuntimeConfig* new_runtime_config(Engine* engine) {
     return make<RuntimeConfig>("VRuntimeConfig", engine, {
         {"setExecutionContextAllocationStrategy", [](RuntimeConfig* self, int strategy) { self->strategy = strategy; }},
         {"getExecutionContextAllocationStrategy", [](RuntimeConfig* self) { return self->strategy; }},
+        {"setDynamicShapesKernelSpecializationStrategy", [](RuntimeConfig* self, int strategy) {
+            self->generic = strategy == number("DynamicShapesKernelSpecializationStrategy.kNONE");
+        }},
         {"setRuntimeCache", [](RuntimeConfig* self, Kernels* kernels) { return self->kernels = kernels, true; }},
         {"createRuntimeCache", [](RuntimeConfig*) {
             return make<Kernels>("VRuntimeCache", nullptr, {

@@ -21,9 +21,10 @@ CLASSES = """
     IGpuAllocator IDebugListener IAlgorithmSelector IParser IParserError IParserRefitter
 """.split()  # noqa: SIM905
 ENUMS = """
-    APILanguage BuilderFlag DataType EngineStat ErrorCode ExecutionContextAllocationStrategy
-    LayerInformationFormat LayerType NetworkDefinitionCreationFlag OptProfileSelector
-    ProfilingVerbosity Severity TensorFormat TensorIOMode TensorLocation
+    APILanguage BuilderFlag DataType DynamicShapesKernelSpecializationStrategy EngineStat ErrorCode
+    ExecutionContextAllocationStrategy LayerInformationFormat LayerType
+    NetworkDefinitionCreationFlag OptProfileSelector ProfilingVerbosity Severity TensorFormat
+    TensorIOMode TensorLocation
 """.split()  # noqa: SIM905
 DESTRUCTOR = "destructor"
 

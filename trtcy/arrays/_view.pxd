@@ -9,6 +9,7 @@ cdef enum:
     HOST = -1
     MAX_RANK = 8
     ALIGNMENT = 256  # TensorRT accepts less, and then its kernels fault
+    SCRATCH_ALIGNMENT = 512
 
 
 # What the GPU does with an array's memory.

@@ -4,6 +4,7 @@ A device is a GPU's ordinal, or `HOST`.
 """
 
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,10 @@ from trtcy.values import Shape
 
 HOST = -1
 DType = numpy.dtype[Any]
+
+
+def _dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(max(size, 1) for size in shape[at + 1 :]) for at in range(len(shape)))
 
 
 def device_name(device: int) -> str:
@@ -65,6 +70,8 @@ class Torch:
     def __init__(self) -> None:
         self.torch = sys.modules["torch"]
         self.is_grad_enabled = self.torch.is_grad_enabled
+        # What torch's compiled code allocates with. It is private, so a later torch may lack it.
+        self._empty_strided = getattr(self.torch._C._dynamo.guards, "_empty_strided_cuda", None)
 
     def allocator(self, shape: Shape, dtype: DType, device: int) -> Callable[[], Any]:
         # Not DLPack's allocator: its tensors ignore record_stream and cannot be resized.
@@ -72,7 +79,13 @@ class Torch:
         like = self.torch.empty(
             0, dtype=getattr(self.torch, dtype.name), device=device_name(device)
         )
-        return functools.partial(like.new_empty, *(shape or [()]))
+        anywhere = functools.partial(like.new_empty, *(shape or [()]))
+        if device == HOST or self._empty_strided is None:
+            return anywhere
+        # This skips torch's dispatcher, which is most of the cost, but takes no device.
+        here = functools.partial(self._empty_strided, shape, _dense_strides(shape), like.dtype)
+        current_device = self.torch._C._cuda_getDevice
+        return lambda: here() if current_device() == device else anywhere()
 
     def compact(self, array: Any) -> Any:
         return array.detach().clone(memory_format=self.torch.contiguous_format)

@@ -3,6 +3,7 @@ from typing import Any
 
 from typing_extensions import disjoint_base
 
+from trtcy.model._resident import Resident
 from trtcy.model._runner import Runner
 from trtcy.model._seat import Seat
 from trtcy.values import Shape
@@ -11,6 +12,7 @@ from trtcy.values import Shape
 class Caller:
     _runner: Runner | None
     def _open(self) -> Runner: ...
+    def _call_with(self, arrays: tuple[Any, ...], resident: Resident | None) -> list[Any]: ...
     def _start(
         self, arrays: tuple[Any, ...], named: Mapping[str, Any], out: Any, seat: Seat
     ) -> list[Any]: ...

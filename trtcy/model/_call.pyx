@@ -7,6 +7,7 @@ from trtcy.abi._process cimport process
 from trtcy.arrays._view cimport HOST, View, is_known, view_of
 from trtcy.driver._device cimport device_at
 from trtcy.driver._work cimport Work
+from trtcy.model._resident cimport Resident
 from trtcy.model._runner cimport Runner
 from trtcy.model._seat cimport Seat
 
@@ -44,7 +45,7 @@ cdef class Caller:
             arrays = _arrange(runner, arrays, named)
         if out is not None:
             targets = _targets(runner, out)
-        cdef list results = self._invoke(runner, arrays, targets, None)
+        cdef list results = self._invoke(runner, arrays, targets, None, None)
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, inputs, out=None) -> dict:
@@ -56,14 +57,19 @@ cdef class Caller:
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"run takes a dict, not a {type(inputs).__name__}. {runner}")
         arrays = _arrange(runner, (), inputs)
-        results = self._invoke(runner, arrays, None if out is None else _targets(runner, out), None)
-        return dict(zip(runner.output_names, results))
+        targets = None if out is None else _targets(runner, out)
+        return dict(zip(runner.output_names, self._invoke(runner, arrays, targets, None, None)))
+
+    def _call_with(self, tuple arrays not None, Resident resident) -> list:
+        """The outputs for exactly the model's inputs, and for its live weights if it has any."""
+        return self._invoke(self._current(), arrays, None, resident, None)
 
     def _start(self, tuple arrays not None, named, out, Seat seat not None) -> list:
         """Begin a call, as `Runner.start` does."""
         cdef Runner runner = self._current()
         arrays = _arrange(runner, arrays, named)
-        return self._invoke(runner, arrays, None if out is None else _targets(runner, out), seat)
+        targets = None if out is None else _targets(runner, out)
+        return self._invoke(runner, arrays, targets, None, seat)
 
     def _arrange(self, tuple arrays not None, named) -> tuple:
         return _arrange(self._current(), arrays, named)
@@ -85,7 +91,7 @@ cdef class Caller:
             self._widen(runner, shapes)
             runner = self._current()
 
-    cdef list _invoke(self, Runner runner, tuple arrays, list out, Seat seat):
+    cdef list _invoke(self, Runner runner, tuple arrays, list out, Resident resident, Seat seat):
         cdef list inputs, targets = None
         for array in arrays:
             if not is_known(array) and is_jax(array):
@@ -100,6 +106,8 @@ cdef class Caller:
             if out is not None:
                 targets = runner.admit_outputs(out, inputs)
             try:
+                if resident is not None:
+                    return runner.run_with(inputs, resident)
                 if seat is not None:
                     return runner.start(inputs, targets, _lead(arrays, inputs, targets), seat)
                 return runner.run(inputs, targets, _lead(arrays, inputs, targets))
@@ -107,7 +115,7 @@ cdef class Caller:
                 shapes = [view.shape for view in inputs]
                 if not self._may_widen(runner, shapes):
                     raise
-            _refuse_build_in_capture(inputs, shapes)
+            _refuse_build_in_capture(inputs + ([resident.lead] if resident else []), shapes)
             self._widen(runner, shapes)
             runner = self._current()
 
@@ -115,7 +123,7 @@ cdef class Caller:
 def use_native_call(type subclass not None) -> None:
     """Have Python call a subclass's instances through `Caller`, though it has a `__call__`.
 
-    A frame of Python would add a tenth to the cost of a call.
+    That saves each call a frame of Python.
     """
     (<PyTypeObject*>subclass).tp_call = (<PyTypeObject*>Caller).tp_call
 

@@ -3,6 +3,7 @@ from libcpp.vector cimport vector
 
 from trtcy.model._form cimport Form
 from trtcy.model._lane cimport Lane, LaneContext
+from trtcy.model._resident cimport Resident
 from trtcy.model._runner cimport Runner
 from trtcy.runtime._core cimport Core
 
@@ -14,8 +15,8 @@ cdef class Embedding:
     cdef object __weakref__
 
     cdef int resolve(self, Form form) except -1
-    cdef int record(self, Form form, list views, CUstream stream) except -1
-    cdef int prime(self, LaneContext context, Form form) except -1
+    cdef int record(self, Form form, list views, Resident resident, CUstream stream) except -1
+    cdef int prime(self, LaneContext context, Form form, size_t largest_weight) except -1
 
 
 cdef Embedding find_embedding(object known, Core core, CUstream stream)

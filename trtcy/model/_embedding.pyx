@@ -30,7 +30,7 @@ cdef class Embedding:
         relaxed.reset(new Relaxed(self.lane.core.device.native))
         return self.lane.resolve(form)
 
-    cdef int record(self, Form form, list views, CUstream stream) except -1:
+    cdef int record(self, Form form, list views, Resident resident, CUstream stream) except -1:
         """Add a call to the capture. All that could fail comes before the capture is touched."""
         cdef Lane lane = self.lane
         cdef LaneContext context
@@ -42,23 +42,24 @@ cdef class Embedding:
         try:
             lane.scratch.provide(None, NULL)
             if lane.context_per_graph:
-                context = lane.new_context(form.profile)
+                context = lane.new_context(form.profile, False)
             else:
-                context = lane.context(form.profile)
+                context = lane.context(form.profile, form.generic)
             if context.form is not form or (context, form) not in self.used:
-                self.prime(context, form)
+                lane.aim(form, views, resident)
+                self.prime(context, form, 0 if resident is None else resident.largest)
             if not self.tied:
                 hold_for_graph(lane.core.device, stream, self)
                 lane.core.gate.embeddings.add(self)
                 self.tied = True
             self.used.add((context, form))
-            lane.aim(form, views)
+            lane.aim(form, views, resident)
             lane.issue(context, form, stream)
         finally:
             lane.core.gate.leave()
         return 0
 
-    cdef int prime(self, LaneContext context, Form form) except -1:
+    cdef int prime(self, LaneContext context, Form form, size_t largest_weight) except -1:
         """Run once on zeros, apart from the capture.
 
         TensorRT puts off some updates until the first enqueue of a shape, and they must not end up
@@ -66,7 +67,7 @@ cdef class Embedding:
         """
         cdef Lane lane = self.lane
         cdef CUstream side = lane.timeline.side()
-        cdef size_t index, size = ALIGNMENT
+        cdef size_t index, size = largest_weight + ALIGNMENT - largest_weight % ALIGNMENT
         cdef Memory memory
         cdef list offsets = []
         for index in range(form.slots.size()):
@@ -79,6 +80,8 @@ cdef class Embedding:
             zero_async(lane.core.device.native, memory.data(), size, side)
             for index in range(form.slots.size()):
                 lane.addresses[index] = memory.data() + <size_t>offsets[index]
+            for index in range(form.slots.size() + 1, lane.addresses.size()):
+                lane.addresses[index] = memory.data()
             lane.run_plainly(context, form, side)
         finally:
             with nogil:

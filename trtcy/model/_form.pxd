@@ -25,7 +25,6 @@ cdef struct Slot:
     Dims dims
     size_t size
     size_t pinned_offset, device_offset  # in staging memory
-    bint relayed  # a relay copies it; the others keep their addresses
     size_t relay_offset
     char* values
 
@@ -33,6 +32,10 @@ cdef struct Slot:
 cdef class Form:
     cdef bytes key
     cdef int profile
+    cdef tuple extents  # the inputs' shapes, or a shape tensor's values
+    cdef bint generic  # it runs on kernels that are not made for those
+    cdef unsigned long long calls  # while it is `generic`
+    cdef Py_ssize_t misses  # what its plain enqueues have cost, towards a relay
     cdef vector[Slot] slots  # the model's inputs, then its outputs
     cdef size_t input_count
     cdef list values  # keeps the slots' values alive

@@ -81,6 +81,7 @@ cdef Form begin_form(
         if tensor.is_shape_tensor:
             values = view.kind.library.to_numpy(view.array, view.dtype)
             extents[index] = tuple(values.ravel().tolist())
+    form.extents = tuple(extents)
     form.profile = profiles.choose(runner.inputs, extents)
     return form
 
@@ -92,7 +93,7 @@ cdef class Form:
         """Give each tensor its place, its size, and its room in staging and in the relay."""
         cdef View view
         cdef Slot* slot
-        cdef size_t index, relay_bytes = 0, varying = self.input_count - runner.resident
+        cdef size_t index, relay_bytes = 0
         cdef list views = inputs + (targets or [None] * len(runner.outputs))
         self.allocators = [
             lead.kind.library.allocator((0,) if -1 in shape else shape, tensor.dtype, lead.device)
@@ -117,14 +118,13 @@ cdef class Form:
                 continue
             count = self.layouts[index].size if index in self.layouts else math.prod(shape)
             slot.size = count * tensor.dtype.itemsize
-            slot.relayed = not varying <= index < self.input_count
             slot.relay_offset = relay_bytes
-            relay_bytes += _room(slot.size) if slot.relayed else 0
+            relay_bytes += _room(slot.size)
             self.place(index, view, views[index] is not None, tensor.name)
         self.relayable = (
             lead.device != HOST
             and relay_bytes <= RELAY_BYTES
-            and max(varying, self.slots.size() - self.input_count) <= kMaxCopies
+            and max(self.input_count, self.slots.size() - self.input_count) <= kMaxCopies
         )
         return 0
 

@@ -15,7 +15,6 @@ class GpuRunner(Runner):
         counters: Counters,
         graphs: bool,
         profiler: Profiler | None,
-        resident: int,
     ) -> None: ...
     @property
     def core(self) -> Core: ...

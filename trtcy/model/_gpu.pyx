@@ -16,8 +16,10 @@ from trtcy.model._embedding cimport Embedding, cannot_embed, find_embedding, ref
 from trtcy.model._form cimport DIRECT, MAPPED_BYTES, Form, begin_form, form_key
 from trtcy.model._lane cimport Lane
 from trtcy.model._pool cimport Pool
+from trtcy.model._resident cimport Resident
 from trtcy.model._runner cimport Counters, Runner
 from trtcy.model._seat cimport Seat
+from trtcy.model._specialties cimport Specialties
 from trtcy.runtime._core cimport Core
 
 import weakref
@@ -26,32 +28,26 @@ from trtcy import dtypes
 from trtcy.enums import TensorLocation
 from trtcy.errors import ArgumentError, UnsupportedError
 
-cdef Py_ssize_t FORM_LIMIT = 4096
+cdef Py_ssize_t FORM_LIMIT = 1 << 14
 
 
 @cython.final
 cdef class GpuRunner(Runner):
-    """GpuRunner(core, inputs, outputs, counters, graphs, profiler, resident)
+    """GpuRunner(core, inputs, outputs, counters, graphs, profiler)
 
     `inputs` and `outputs` name the engine's tensors, in the order that calls use.
     """
 
     cdef readonly Core core
     cdef Pool pool
+    cdef Specialties specialties
     cdef dict forms
     cdef object embeddings  # by capture and stream
     cdef vector[Py_ssize_t] positions
     cdef vector[char] by_value
 
     def __init__(
-        self,
-        Core core not None,
-        tuple inputs,
-        tuple outputs,
-        Counters counters,
-        bint graphs,
-        profiler,
-        size_t resident,
+        self, Core core not None, tuple inputs, tuple outputs, Counters counters, graphs, profiler
     ) -> None:
         super().__init__(inputs, outputs, core.device.ordinal, counters)
         for tensor in inputs + outputs:
@@ -63,16 +59,19 @@ cdef class GpuRunner(Runner):
                     "use an ExecutionContext"
                 )
         self.core = core
-        self.resident = resident
+        self.specialties = Specialties() if core.specializes else None
         self.forms = {}
         self.embeddings = weakref.WeakValueDictionary()
         self.pool = Pool(core, counters, graphs, profiler)
 
     cpdef list run(self, list inputs, list targets, View lead):
-        return self.call(inputs, targets, lead, None)
+        return self.call(inputs, targets, lead, None, None)
+
+    cdef list run_with(self, list inputs, Resident resident):
+        return self.call(inputs, None, resident.lead, resident, None)
 
     cpdef list start(self, list inputs, list targets, View lead, Seat seat):
-        return self.call(inputs, targets, lead, seat)
+        return self.call(inputs, targets, lead, None, seat)
 
     cpdef list infer(self, list inputs):
         for tensor in self.inputs:
@@ -89,7 +88,7 @@ cdef class GpuRunner(Runner):
                 )
         return form.output_shapes
 
-    cdef list call(self, list inputs, list targets, View lead, Seat seat):
+    cdef list call(self, list inputs, list targets, View lead, Resident resident, Seat seat):
         cdef CUstream stream = NULL
         cdef Py_ssize_t index
         cdef View view = _stream_owner(inputs, targets, lead)
@@ -122,6 +121,8 @@ cdef class GpuRunner(Runner):
         cdef Form form = self.forms.get(key)
         if form is None:
             form = begin_form(key, self, self.positions, self.by_value, views)
+            if self.specialties is not None:
+                self.specialties.weigh(form, embedding is not None)
             if embedding is None:
                 self.resolve(form, self.pool.take(stream, library))
             else:
@@ -130,6 +131,8 @@ cdef class GpuRunner(Runner):
             if len(self.forms) >= FORM_LIMIT:
                 self.forms.clear()  # their graphs stay, under the same keys
             self.forms[key] = form
+        elif form.generic:
+            self.specialties.weigh(form, embedding is not None)
         if targets is not None:
             self.check_output_shapes(targets, form.output_shapes)
 
@@ -152,10 +155,10 @@ cdef class GpuRunner(Runner):
         if deferred:
             work = self.defer(form, packed, stream, library, seat)
         elif embedding is not None and not form.empty:
-            embedding.record(form, packed, stream)
+            embedding.record(form, packed, resident, stream)
             self.counters.enqueued += 1
         elif not form.empty:
-            self.launch(form, packed, results, lead, stream, library)
+            self.launch(form, packed, resident, results, lead, stream, library)
         if mixed:
             join_libraries(packed, library, stream, self.core.device, False)
         if packed is not views:
@@ -175,7 +178,14 @@ cdef class GpuRunner(Runner):
         return 0
 
     cdef int launch(
-        self, Form form, list views, list results, View lead, CUstream stream, object library
+        self,
+        Form form,
+        list views,
+        Resident resident,
+        list results,
+        View lead,
+        CUstream stream,
+        object library,
     ) except -1:
         """Queue a call, and wait for it if it has host outputs."""
         cdef list own = None
@@ -186,7 +196,7 @@ cdef class GpuRunner(Runner):
             if form.pools or (form.borrows and not form.waits):
                 own = _own_arrays(form, views, not form.waits)
                 order_after(own, stream, self.core.device)
-            lane.run(form, views, stream, None)
+            lane.run(form, views, resident, stream, None)
             if form.grows:
                 self.collect(form, lane.allocator, results, lead, stream)
         finally:
@@ -205,7 +215,7 @@ cdef class GpuRunner(Runner):
                 stream = lane.timeline.side()
             if own is not None:
                 order_after(own, stream, self.core.device)
-            lane.run(form, views, stream, seat)
+            lane.run(form, views, None, stream, seat)
             work = seat.receive(form, views, stream)
         except BaseException:
             seat.abandon(stream if lane is not None else seat.up.get())
@@ -261,7 +271,8 @@ cdef class GpuRunner(Runner):
                 own = [copy] if copy.kind.is_own else []
                 order_after(own, stream, self.core.device)
                 grown.copy_to(copy.data, stream)
-                note_use(own, mark(self.core.device, stream))
+                if own:
+                    note_use(own, mark(self.core.device, stream))
         return 0
 
     cdef int resolve(self, Form form, Lane lane) except -1:

@@ -7,7 +7,7 @@ kept in one order. One thread holds the lane for the whole of a call.
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cuda cimport CUfunction, NativeDevice, query
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 from trtcy_execution cimport enqueue, select_profile
 
 from trtcy.abi._dims cimport to_shape
@@ -24,15 +24,18 @@ from trtcy.model.layouts import Layout
 from trtcy.runtime._engine import engine_of
 from trtcy.runtime.callbacks import GrowingAllocator
 
-cdef Py_ssize_t GRAPH_LIMIT = 256
-cdef Py_ssize_t GRAPH_LIMIT_WITH_CONTEXTS = 16
 # The calls without a graph that it takes to capture one:
 cdef Py_ssize_t CALLS_FOR_GRAPH = 2  # with the same addresses
 cdef Py_ssize_t CALLS_FOR_RELAY = 4  # with the same form
 cdef Py_ssize_t CALLS_TO_BYPASS_RELAY = 16  # with the same addresses; this saves only two copies
+# An enqueue after a change of shape costs several ordinary ones. It counts as three towards a
+# relay, and a bypass that needs one takes this many calls.
+cdef Py_ssize_t COST_OF_CHANGE = 3
+cdef Py_ssize_t CALLS_TO_BYPASS_WITH_CHANGE = 256
 # A context of TensorRT-RTX 1.6 keeps host memory for every change of shape (93 KiB with MiniLM)
-# until it is destroyed, so it is replaced after this many.
+# until it is destroyed, so it is replaced after this many, beyond those that its graphs took.
 cdef size_t SHAPE_CHANGE_LIMIT = 1024
+cdef size_t CHANGES_PER_GRAPH = 3
 
 logger = logging.getLogger("trtcy")
 
@@ -52,16 +55,17 @@ cdef class Lane:
         self.core = core
         self.profiler = profiler
         self.counters = counters
-        self.contexts = [None] * len(core.scratch_sizes)
+        self.contexts = [None, None] * len(core.scratch_sizes)
         self.staging = Staging(core.device, False)
         self.scratch = Scratch(core.device, max(core.scratch_sizes))
         self.addresses.resize(len(core.tensors) + 1)
+        self.weight_names = ()
         # Full TensorRT ties a graph to the shapes and addresses that its context last had.
         self.context_per_graph = core.library.line != "rtx"
-        limit = GRAPH_LIMIT_WITH_CONTEXTS if self.context_per_graph else GRAPH_LIMIT
-        self.replays = Replays(limit if graphs and profiler is None else 0, core.specializes)
+        graphs = graphs and profiler is None
+        self.replays = Replays(graphs, core.specializes, self.context_per_graph)
         self.timeline.open(core.device.native)
-        if self.replays.limit:  # CUDA may wait for the whole GPU to load it, which a call must not
+        if graphs:  # CUDA may wait for the whole GPU to load it, which a call must not
             core.device.copy_kernel()
 
     def __dealloc__(self) -> None:
@@ -69,25 +73,29 @@ cdef class Lane:
 
     cdef int close(self) except -1:
         self.timeline.close()
-        self.replays = self.contexts = self.staging = self.core = None
+        self.replays = self.contexts = self.active = self.staging = self.core = None
         self.profiler = self.allocator = self.scratch = None
         self.relay_memory.reset()
         sweep()
         return 0
 
-    cdef LaneContext context(self, int profile):
-        if self.contexts[profile] is None:
-            self.contexts[profile] = self.new_context(profile)
-        return self.contexts[profile]
+    cdef LaneContext context(self, int profile, bint generic):
+        if self.contexts[2 * profile + generic] is None:
+            self.contexts[2 * profile + generic] = self.new_context(profile, generic)
+        return self.contexts[2 * profile + generic]
 
     cdef int renew(self, int profile) except -1:
-        old, self.contexts[profile] = self.contexts[profile], self.new_context(profile)
+        """Replace the active context."""
+        cdef LaneContext old = self.active
+        self.active = self.new_context(profile, old.generic)
+        self.contexts[2 * profile + old.generic] = self.active
         return hand_over(self.timeline.pending(), (old, self.replays.expire(old)))
 
-    cdef LaneContext new_context(self, int profile):
+    cdef LaneContext new_context(self, int profile, bint generic):
         cdef LaneContext context = LaneContext.__new__(LaneContext)
         # TensorRT-RTX captures a dynamic engine only if the scratch memory is the caller's.
-        context.native = self.core.create_context("user_managed")
+        context.native = self.core.create_context("user_managed", generic)
+        context.generic = generic
         if profile:
             with nogil:
                 self.timeline.enter(self.timeline.side())
@@ -124,9 +132,14 @@ cdef class Lane:
             slot = &form.slots[index]
             if slot.place != VALUES and slot.place != GROWN:
                 address = self.addresses[index]
-                if relay and slot.relayed and slot.size:
+                if relay and slot.size:
                     address = self.relay_memory.data() + slot.relay_offset
                 context.native.setTensorAddress(<bytes>self.core.names[slot.position], address)
+        for index in range(<size_t>len(self.weight_names)):
+            address = self.addresses[form.slots.size() + 1 + index]
+            if address == NULL:
+                address = self.core.placeholder.data()
+            context.native.setTensorAddress(<bytes>self.weight_names[index], address)
         return 0
 
     cdef int set_allocators(self, LaneContext context, Form form) except -1:
@@ -144,7 +157,7 @@ cdef class Lane:
 
     cdef int resolve(self, Form form) except -1:
         """Give a form the shapes of its outputs, and the layouts of the tensors that need one."""
-        cdef LaneContext context = self.context(form.profile)
+        cdef LaneContext context = self.context(form.profile, form.generic)
         cdef size_t index
         try:
             self.set_shapes(context, form)
@@ -171,27 +184,29 @@ cdef class Lane:
             form.layouts[index] = Layout(shape, self.core.io_info(position, form.profile, strides))
         return 0
 
-    cdef int run(self, Form form, list views, CUstream stream, Seat seat) except -1:
+    cdef int run(
+        self, Form form, list views, Resident resident, CUstream stream, Seat seat
+    ) except -1:
         """Queue one call. `views` follows the slots.
 
         A `seat` carries the host arrays. Without one the lane does, and waits for host outputs.
         """
-        cdef LaneContext context = self.context(form.profile)
+        cdef size_t changes = SHAPE_CHANGE_LIMIT + CHANGES_PER_GRAPH * len(self.replays.graphs)
+        self.active = self.context(form.profile, form.generic)
         self.core.gate.enter()
         try:
             if self.generation != self.core.gate.generation:  # it has been refitted
-                hand_over(self.timeline.pending(), self.replays.graphs)
-                self.replays.graphs = {}
+                hand_over(self.timeline.pending(), self.replays.clear())
                 self.generation = self.core.gate.generation
-            if context.shape_changes >= SHAPE_CHANGE_LIMIT and self.core.specializes:
+            if self.active.shape_changes >= changes and self.core.specializes:
                 self.renew(form.profile)
             self.scratch.provide(self.lender, stream)
-            self.aim(form, views)
+            self.aim(form, views, resident)
             return self.carry(form, views, stream, seat)
         finally:
             self.core.gate.leave()
 
-    cdef int aim(self, Form form, list views) except -1:
+    cdef int aim(self, Form form, list views, Resident resident) except -1:
         """Note the addresses of the arrays that the engine works on in place."""
         cdef size_t index
         cdef View view
@@ -202,6 +217,13 @@ cdef class Lane:
             else:
                 self.addresses[index] = self.core.placeholder.data()
         self.addresses[form.slots.size()] = self.scratch.data
+        if resident is not None:
+            self.weight_names, self.weight_addresses = resident.names, resident.addresses
+            memcpy(
+                &self.addresses[form.slots.size() + 1],
+                PyBytes_AS_STRING(resident.addresses),
+                len(resident.addresses),
+            )
         return 0
 
     cdef int carry(self, Form form, list views, CUstream stream, Seat seat) except -1:
@@ -218,8 +240,8 @@ cdef class Lane:
             elif stages:
                 self.staging.aim(form, self.addresses.data())
                 self.staging.send(form, views, stream)
-            if form.grows:  # TensorRT waits for the sizes, which a graph cannot
-                self.run_plainly(self.context(form.profile), form, stream)
+            if form.grows or not self.replays.enabled:  # a graph cannot wait for the sizes
+                self.run_plainly(self.active, form, stream)
             else:
                 self.submit(form, stream)
             if form.downloads and seat is None:
@@ -234,44 +256,40 @@ cdef class Lane:
             self.staging.deliver(form, views)
         return 0
 
-    cdef bytes key_of(self, Form form, bint relay):
+    cdef object key_of(self, Form form, bint relay):
         """The form, and the addresses that its graph or its relay keeps."""
-        cdef Py_ssize_t head = len(form.key), tail = self.addresses.size() * sizeof(char*)
-        cdef bytes key = PyBytes_FromStringAndSize(NULL, head + tail)
+        cdef size_t first = form.slots.size() if relay else 0
+        cdef Py_ssize_t head = len(form.key), tail = (form.slots.size() + 1 - first) * sizeof(char*)
+        cdef bytes key = PyBytes_FromStringAndSize(NULL, 1 + head + tail)
         cdef char* data = PyBytes_AS_STRING(key)
-        cdef size_t index
-        memcpy(data, PyBytes_AS_STRING(form.key), head)
-        memcpy(data + head, self.addresses.data(), tail)
-        for index in range(form.slots.size() if relay else 0):
-            if form.slots[index].relayed:
-                memset(data + head + index * sizeof(char*), 0, sizeof(void*))
-        return key
+        data[0] = relay
+        memcpy(data + 1, PyBytes_AS_STRING(form.key), head)
+        memcpy(data + 1 + head, &self.addresses[first], tail)
+        return key if self.weight_addresses is None else (key, self.weight_addresses)
 
     cdef int submit(self, Form form, CUstream stream) except -1:
         """Launch the graph for these addresses, else the form's relay, else enqueue plainly."""
         cdef Replays replays = self.replays
-        cdef bytes key = self.key_of(form, False)
-        replays.calls += 1
+        key = self.key_of(form, False)
+        replays.count_call()
 
         cdef Replay replay = replays.find(key)
         if replay is not None:
-            if replays.is_stale(replay) and not self.would_wait(form, stream):
+            if replays.is_stale(replay, self.active.generic) and not self.would_wait(form, stream):
                 return self.capture(form, False, stream)
             with nogil:
                 replay.graph.launch(stream)
             self.counters.replayed += 1
             return 0
 
-        cdef bytes relay_key = self.key_of(form, True) if form.relayable else None
-        replay = replays.find(relay_key) if form.relayable else None
-        # With shape tensors the relay comes first, so that new addresses need no plain enqueue.
-        cdef bint relay_first = form.relayable and len(form.values) > 0
-        needed = CALLS_FOR_GRAPH if replay is None else CALLS_TO_BYPASS_RELAY
-        if replays.sight(key) >= needed and replays.may_capture():
-            if not (relay_first if replay is None else self.would_wait(form, stream)):
-                return self.capture(form, False, stream)
+        cdef bint changes = self.active.form is not form
+        cdef Py_ssize_t needed, sightings = replays.sight(key)
+        replay = replays.find(self.key_of(form, True)) if form.relayable else None
         if replay is not None:
-            if replays.is_stale(replay) and not self.would_wait(form, stream):
+            needed = CALLS_TO_BYPASS_WITH_CHANGE if changes else CALLS_TO_BYPASS_RELAY
+            if sightings >= needed and replays.may_capture() and not self.would_wait(form, stream):
+                return self.capture(form, False, stream)
+            if replays.is_stale(replay, self.active.generic) and not self.would_wait(form, stream):
                 return self.capture(form, True, stream)
             self.plan_copies(form)
             with nogil:
@@ -279,16 +297,23 @@ cdef class Lane:
                 replay.graph.launch(stream)
             self.counters.relayed += 1
             return 0
+
+        # With shape tensors the relay comes first, so that new addresses need no plain enqueue.
+        cdef bint relay_first = form.relayable and len(form.values) > 0
+        if sightings >= CALLS_FOR_GRAPH and not relay_first and replays.may_capture():
+            return self.capture(form, False, stream)
+        form.misses += COST_OF_CHANGE if changes else 1
         needed = CALLS_FOR_GRAPH if relay_first else CALLS_FOR_RELAY
-        if form.relayable and replays.sight(relay_key) >= needed and replays.may_capture():
+        if form.relayable and form.misses >= needed and replays.may_capture():
+            form.misses = 0
             return self.capture(form, True, stream)
-        return self.run_plainly(self.context(form.profile), form, stream)
+        return self.run_plainly(self.active, form, stream)
 
     cdef bint would_wait(self, Form form, CUstream stream) except -1:
         """TensorRT's enqueue waits for its stream when a shape tensor's values have changed."""
         if not form.values:
             return False
-        unchanged = not self.context_per_graph and self.context(form.profile).form is form
+        unchanged = not self.context_per_graph and self.active.form is form
         return not (unchanged or query(self.core.device.native, stream))
 
     cdef int issue(self, LaneContext context, Form form, CUstream stream) except -1:
@@ -319,13 +344,14 @@ cdef class Lane:
         The enqueue also does the updates that TensorRT puts off after a change of shape, which
         must not end up in the graph.
         """
-        cdef Replay replay = Replay.__new__(Replay), dropped = replay
-        cdef LaneContext context = self.context(form.profile)
+        cdef Replay replay = Replay.__new__(Replay)
+        cdef LaneContext context = self.active
+        cdef object dropped = replay
         try:
             if self.context_per_graph:
-                context = self.new_context(form.profile)
+                context = self.new_context(form.profile, False)
                 self.timeline.enter(stream)
-            replay.context, replay.form = context, form
+            replay.context, replay.form, replay.generic = context, form, context.generic
             self.run_plainly(context, form, stream)
             if self.record(replay, context, form, relay):
                 self.counters.captures += 1
@@ -333,7 +359,7 @@ cdef class Lane:
         finally:
             if dropped is replay:
                 self.replays.note_failure()
-            if dropped is not None:  # it may be all that holds a context with work queued
+            if dropped:  # it may be all that holds a context with work queued
                 hand_over(self.timeline.pending(), dropped)
                 self.timeline.enter(stream)
         return 0
@@ -365,7 +391,7 @@ cdef class Lane:
             logger.info("the engine could not be captured, so the call was enqueued plainly")
             return False
         with nogil:
-            replay.graph.instantiate()
+            replay.nodes = replay.graph.instantiate()
         return True
 
     cdef int plan_copies(self, Form form) except -1:
@@ -376,8 +402,6 @@ cdef class Lane:
         self.after.clear()
         for index in range(form.slots.size()):
             slot = &form.slots[index]
-            if not slot.relayed:
-                continue
             own = self.relay_memory.data() + slot.relay_offset
             if index < form.input_count:
                 self.before.add(own, self.addresses[index], slot.size)

@@ -105,7 +105,7 @@ cdef class Pool:
         self.lanes.append(lane)
         try:
             lane.scratch.provide(None, NULL)
-            lane.context(0)
+            lane.context(0, False)
         except BaseException as error:
             self.lanes.remove(lane)
             if not (self.lanes and isinstance(error, OutOfMemoryError)):

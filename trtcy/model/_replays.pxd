@@ -3,24 +3,30 @@ from trtcy_execution cimport Graph
 
 cdef class Replay:
     cdef Graph graph
+    cdef size_t nodes  # what it counts for in the cache
     cdef object context, form  # what the graph's nodes refer to
+    cdef bint generic  # as its context is
     cdef bint expired  # its context has been replaced
-    cdef unsigned long long last_used, launches
-    cdef int captures
-    cdef double captured_at
+    cdef bint used  # since the eviction last passed it
+    cdef unsigned long long launches
+    cdef double born, refresh_age  # the first capture of its key, and when the next is due, or 0
 
 
 cdef class Replays:
     cdef dict graphs, sightings
-    cdef Py_ssize_t limit
-    cdef bint refreshes
+    cdef bint enabled, refreshes
+    cdef size_t nodes, least_nodes
+    cdef double credit
     cdef unsigned long long calls, next_capture
     cdef int failures
 
-    cdef Replay find(self, bytes key)
-    cdef bint is_stale(self, Replay replay) except -1
-    cdef Py_ssize_t sight(self, bytes key) except -1
+    cdef void count_call(self) noexcept
+    cdef Replay find(self, object key)
+    cdef bint is_stale(self, Replay replay, bint generic) except -1
+    cdef Py_ssize_t sight(self, object key) except -1
     cdef bint may_capture(self) noexcept
     cdef void note_failure(self) noexcept
+    cdef Replay remove(self, object key)
+    cdef list clear(self)
     cdef list expire(self, object context)
-    cdef Replay store(self, bytes key, Replay replay)
+    cdef list store(self, object key, Replay replay)

@@ -3,15 +3,23 @@
 cimport cython
 from cpython.time cimport monotonic
 
-cdef Py_ssize_t SIGHTING_LIMIT = 4096
-# A capture costs about three plain enqueues. Once the cache is full, spacing them this many calls
-# apart keeps a workload that defeats it within a few percent of plain enqueues.
+# A graph's memory goes by its nodes, so they are what is bounded.
+cdef size_t NODE_LIMIT = 1 << 17
+cdef size_t LEAST_NODES = 8
+cdef size_t LEAST_NODES_WITH_CONTEXT = NODE_LIMIT // 16
+cdef Py_ssize_t SIGHTING_LIMIT = 1 << 14
+# A capture costs up to three plain enqueues, and is paid from a credit. Launches earn it, as each
+# saves an enqueue. Without them captures are this many calls apart, as they are in a full cache,
+# which keeps a workload that defeats the cache within a few percent of plain enqueues.
 cdef unsigned long long CAPTURE_SPACING = 128
+cdef double CREDIT_PER_LAUNCH = 0.25
+cdef double FIRST_CREDIT = 256
+cdef double CREDIT_LIMIT = 1024
 # TensorRT-RTX compiles kernels for each new shape in the background, and does not say when it is
-# done. A graph keeps the kernels of its capture, so a graph in use is captured again, this long
-# after the last time, doubling.
+# done. A graph keeps the kernels of its capture, so one in use is captured again at this age, and
+# then whenever its age has grown fourfold.
 cdef double FIRST_REFRESH_SECONDS = 0.5
-cdef int REFRESHES = 6
+cdef double LAST_REFRESH_SECONDS = 30
 cdef unsigned long long LAUNCHES_PER_LOOK = 32  # at the clock
 
 
@@ -24,71 +32,97 @@ cdef class Replay:
 @cython.final
 @cython.no_gc
 cdef class Replays:
-    """Replays(limit, refreshes)"""
+    """Replays(enabled, refreshes, context_per_graph)
 
-    def __cinit__(self, Py_ssize_t limit, bint refreshes):
+    The methods that drop graphs return them, as they may have work queued.
+    """
+
+    def __cinit__(self, bint enabled, bint refreshes, bint context_per_graph):
         self.graphs = {}
         self.sightings = {}
-        self.limit = limit
+        self.enabled = enabled
         self.refreshes = refreshes
+        self.least_nodes = LEAST_NODES_WITH_CONTEXT if context_per_graph else LEAST_NODES
+        self.credit = FIRST_CREDIT
 
-    cdef Replay find(self, bytes key):
-        cdef Replay replay = self.graphs.get(key)
-        if replay is not None:
-            replay.last_used = self.calls
-        return replay
+    cdef void count_call(self) noexcept:
+        self.calls += 1
+        self.credit = min(self.credit + 1.0 / CAPTURE_SPACING, CREDIT_LIMIT)
 
-    cdef bint is_stale(self, Replay replay) except -1:
-        """Count a launch, and say whether to capture again instead."""
+    cdef Replay find(self, object key):
+        return self.graphs.get(key)
+
+    cdef bint is_stale(self, Replay replay, bint generic) except -1:
+        """Count a launch for a form that is `generic` or not, and say whether to capture instead.
+        """
+        replay.used = True
         replay.launches += 1
-        if replay.expired:
+        self.credit += CREDIT_PER_LAUNCH
+        if replay.expired or replay.generic != generic:
             return self.may_capture()
-        if replay.launches % LAUNCHES_PER_LOOK or not self.refreshes or replay.captures > REFRESHES:
+        if replay.launches % LAUNCHES_PER_LOOK or not replay.refresh_age:
             return False
-        wait = FIRST_REFRESH_SECONDS * (1 << (replay.captures - 1))
-        return self.may_capture() and monotonic() - replay.captured_at >= wait
+        return self.may_capture() and monotonic() - replay.born >= replay.refresh_age
 
-    cdef Py_ssize_t sight(self, bytes key) except -1:
+    cdef Py_ssize_t sight(self, object key) except -1:
         """Count a call that has no graph, and say how many had this key lately."""
         if len(self.sightings) >= SIGHTING_LIMIT:
             self.sightings.clear()
+        key = hash(key)  # which is small, and at worst brings a capture forward
         cdef Py_ssize_t count = self.sightings.get(key, 0) + 1
         self.sightings[key] = count
         return count
 
     cdef bint may_capture(self) noexcept:
-        return self.limit > 0 and self.calls >= self.next_capture
+        return self.credit >= 1 and self.calls >= self.next_capture
 
     cdef void note_failure(self) noexcept:
         self.next_capture = self.calls + (CAPTURE_SPACING << min(self.failures, 20))
         self.failures += 1
 
+    cdef Replay remove(self, object key):
+        cdef Replay replay = self.graphs.pop(key, None)
+        if replay is not None:
+            self.nodes -= replay.nodes
+        return replay
+
+    cdef list clear(self):
+        return [self.remove(key) for key in list(self.graphs)]
+
     cdef list expire(self, object context):
         """Have a replaced context's graphs captured again when they are next used.
 
-        Removes and returns those that expired the last time and are still here.
+        Drops those that expired the last time and are still here.
         """
         cdef Replay replay
-        cdef list removed = []
+        cdef list dropped = []
         for key, replay in list(self.graphs.items()):
             if replay.expired:
-                removed.append(self.graphs.pop(key))
+                dropped.append(self.remove(key))
             replay.expired = replay.context is context
-        return removed
+        return dropped
 
-    cdef Replay store(self, bytes key, Replay replay):
-        """Keep a graph, and return the one that it displaces, if any."""
-        cdef Replay other, displaced = self.graphs.pop(key, None)
-        replay.captures = 1 if displaced is None else displaced.captures + 1
-        replay.captured_at = monotonic()
-        replay.last_used = self.calls
-        if len(self.graphs) >= self.limit:
-            for other_key, other in self.graphs.items():
-                if displaced is None or other.last_used < displaced.last_used:
-                    oldest_key, displaced = other_key, other
-            del self.graphs[oldest_key]
-            self.next_capture = self.calls + CAPTURE_SPACING
+    cdef list store(self, object key, Replay replay):
+        """Keep a graph. To make room, it drops the oldest that have not been used lately."""
+        cdef Replay other = self.remove(key)
+        cdef list dropped = [] if other is None else [other]
+        cdef double now = monotonic()
+        replay.born = now if other is None or other.generic else other.born
+        if self.refreshes and not replay.generic and now - replay.born < LAST_REFRESH_SECONDS:
+            replay.refresh_age = max(FIRST_REFRESH_SECONDS, 4 * (now - replay.born))
+        replay.nodes = max(replay.nodes, self.least_nodes)
+        while self.graphs and self.nodes + replay.nodes > NODE_LIMIT:
+            oldest = next(iter(self.graphs))
+            other = self.graphs[oldest]
+            if other.used:
+                other.used = False
+                self.graphs[oldest] = self.graphs.pop(oldest)
+            else:
+                dropped.append(self.remove(oldest))
+                self.next_capture = self.calls + CAPTURE_SPACING
         self.graphs[key] = replay
-        self.sightings.pop(key, None)
+        self.nodes += replay.nodes
+        self.sightings.pop(hash(key), None)
+        self.credit -= 1
         self.failures = 0
-        return displaced
+        return dropped

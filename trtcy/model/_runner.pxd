@@ -1,4 +1,5 @@
 from trtcy.arrays._view cimport View
+from trtcy.model._resident cimport Resident
 from trtcy.model._seat cimport Seat
 
 
@@ -10,7 +11,6 @@ cdef class Runner:
     cdef readonly tuple inputs, outputs
     cdef readonly int ordinal
     cdef readonly Counters counters
-    cdef size_t resident  # how many of the last inputs are weights
     cdef tuple input_names, input_dtypes, output_names
 
     cdef list admit_inputs(self, arrays)
@@ -19,4 +19,5 @@ cdef class Runner:
     cpdef check_output_shapes(self, list targets, list shapes)
     cpdef list infer(self, list inputs)
     cpdef list run(self, list inputs, list targets, View lead)
+    cdef list run_with(self, list inputs, Resident resident)
     cpdef list start(self, list inputs, list targets, View lead, Seat seat)

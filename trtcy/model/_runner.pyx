@@ -115,6 +115,10 @@ cdef class Runner:
         """
         raise NotImplementedError
 
+    cdef list run_with(self, list inputs, Resident resident):
+        """As `run`, for an engine that has weights among its inputs, beyond `self.inputs`."""
+        raise NotImplementedError
+
     cpdef list start(self, list inputs, list targets, View lead, Seat seat):
         """As `run`, but the list is valid only once `seat.work`, which this sets, has settled.
 

@@ -8,11 +8,10 @@ again, so that its graphs stay of use.
 cimport cython
 from libc.stdint cimport uintptr_t
 
-from trtcy.arrays._view cimport View, view_of
+from trtcy.arrays._view cimport SCRATCH_ALIGNMENT, View, view_of
 
 import numpy
 
-cdef size_t ALIGNMENT = 512
 cdef object BYTE = numpy.dtype("uint8")
 
 
@@ -32,7 +31,7 @@ cdef class Scratch:
             self.loan, self.data = None, <char*>NULL
         if self.data == NULL and self.borrows and library is not None and self.size:
             view = view_of(library.allocator((self.size,), BYTE, self.device.ordinal)(), "scratch")
-            if <uintptr_t>view.data % ALIGNMENT == 0:
+            if <uintptr_t>view.data % SCRATCH_ALIGNMENT == 0:
                 self.loan, self.loan_stream, self.data = view.array, stream, view.data
         if self.data == NULL:
             with nogil:

@@ -35,9 +35,9 @@ class Unbuilt(Runner):
     """Stands in for the engine of a dynamic model, until the first call shows its shapes."""
 
     def __init__(
-        self, model: OnnxModel, weights: Weights, ordinal: int, counters: Counters
+        self, inputs: Tensors, outputs: Tensors, weights: Weights, ordinal: int, counters: Counters
     ) -> None:
-        super().__init__(_narrowed(model.inputs), _narrowed(model.outputs), ordinal, counters)
+        super().__init__(_narrowed(inputs), _narrowed(outputs), ordinal, counters)
         self.weights = weights
 
     def run(self, inputs: list[View], targets: list[View | None] | None, lead: View) -> list[Any]:
@@ -65,6 +65,11 @@ class Engines:
     profiler: Profiler | None = None
     _kernels_entry: str = ""  # of the newest engine
     _kernels_size: int = 0
+
+    def unbuilt(self, model: OnnxModel, weights: Weights) -> Unbuilt:
+        """A runner that leaves the build to `widen`."""
+        inputs = self._passed(model)
+        return Unbuilt(inputs, model.outputs, weights, self.device.ordinal, self.counters)
 
     def from_plan(self, plan: Plan, weights: Weights) -> GpuRunner:
         """A runner with the plan's own inputs and outputs."""
@@ -100,7 +105,7 @@ class Engines:
             raise BuildError(f"TensorRT gave {model.label} other tensors: {list(built)}")
         inputs = tuple(
             replace(built[tensor.name], shape=tensor.shape, dimension_names=tensor.dimension_names)
-            for tensor in profiles.with_ranges(model.inputs, ranges)
+            for tensor in profiles.with_ranges(self._passed(model), ranges)
         )
         outputs = tuple(
             replace(tensor, dtype=built[tensor.name].dtype)
@@ -116,11 +121,12 @@ class Engines:
             logger.warning(
                 "the shapes %s are outside the engine's range, so %s gets a wider engine; "
                 "dims, shapes or dynamic_shapes would set the range at the start",
-                list(shapes[: len(shapes) - self.resident]),
+                list(shapes),
                 model.label,
             )
             self.save_kernels(old)
-        *roomy, tightest = profiles.widenings(old.inputs, shapes)
+        (fixed,) = profiles.resolve(model.inputs[len(old.inputs) :], None, None)
+        *roomy, tightest = (each | fixed for each in profiles.widenings(old.inputs, shapes))
         for profile in roomy:
             try:
                 return self.from_onnx(model, [profile], weights_of(old))
@@ -149,6 +155,10 @@ class Engines:
             self.cache.put(self._kernels_entry, kernels)
             self._kernels_size = len(kernels)
 
+    def _passed(self, model: OnnxModel) -> Tensors:
+        """The inputs that a call takes one by one."""
+        return model.inputs[: len(model.inputs) - self.resident]
+
     def _start(self, plan: Plan, core: Core, inputs: Tensors, outputs: Tensors) -> GpuRunner:
         gpu = self.device.gpu
         entry = entry_name(
@@ -164,7 +174,7 @@ class Engines:
     def _runner(
         self, core: Core, inputs: Tensors, outputs: Tensors, profiler: Profiler | None
     ) -> GpuRunner:
-        return GpuRunner(core, inputs, outputs, self.counters, self.graphs, profiler, self.resident)
+        return GpuRunner(core, inputs, outputs, self.counters, self.graphs, profiler)
 
 
 def _narrowed(tensors: Tensors) -> Tensors:

@@ -31,6 +31,7 @@ from trtcy.errors import (
 )
 from trtcy.model._call import Caller, use_native_call
 from trtcy.model._gpu import GpuRunner
+from trtcy.model._resident import Resident
 from trtcy.model._runner import Counters, Runner
 from trtcy.model.cpu import CpuRunner
 from trtcy.model.engines import Engines, Unbuilt, weights_of
@@ -58,7 +59,7 @@ class LoadOptions:
     shapes: profiles.ProfileOption
     dims: profiles.ProfileOption = None
     build: BuildOptions = field(default_factory=BuildOptions)
-    resident: int = 0  # how many of the last inputs are weights, which a relay must not copy
+    resident: int = 0  # how many of the last inputs are weights, which calls take as a `Resident`
     favourite: profiles.ProfileOption = None  # shapes that get a fixed profile, as that is faster
 
 
@@ -121,7 +122,7 @@ class Model(Caller):
         if ranges:
             return engines.from_onnx(model, ranges, weights)
         self._widens = model
-        return Unbuilt(model, weights, device.ordinal, counters)
+        return engines.unbuilt(model, weights)
 
     def _use(self, device: Device, cache: Cache, counters: Counters) -> Engines:
         options = self._options
@@ -257,6 +258,11 @@ class Model(Caller):
         from torch's allocator, so that releasing it again neither waits nor costs their graphs.
         """
         self._open().release_scratch()
+
+    def _reside(self, weights: dict[str, Any]) -> Resident:
+        runner = self._open()
+        assert isinstance(runner, GpuRunner)
+        return Resident(runner.core, weights)
 
     def _call_jax(self, arrays: tuple[Any, ...]) -> list[Any]:
         from trtcy import jax

@@ -6,7 +6,7 @@ from libc.stdint cimport uintptr_t
 
 from trtcy.abi._dims cimport to_dims, to_shape
 from trtcy.arrays._order cimport await_host
-from trtcy.arrays._view cimport ALIGNMENT, HOST, UNTOUCHED
+from trtcy.arrays._view cimport ALIGNMENT, HOST, SCRATCH_ALIGNMENT, UNTOUCHED
 from trtcy.runtime._memory cimport require_reachable, usable_view
 
 import math
@@ -16,8 +16,6 @@ from trtcy import dtypes, profiles
 from trtcy.arrays.libraries import device_name
 from trtcy.enums import TensorFormat, TensorLocation
 from trtcy.errors import ArgumentError, DTypeError, ShapeError
-
-cdef size_t SCRATCH_ALIGNMENT = 512
 
 
 @cython.final

@@ -32,6 +32,6 @@ cdef class Core:
     cdef bint is_stripped(self) except -1
     cdef Py_ssize_t position(self, object name) except -1
     cdef int check_profile(self, object profile) except -1
-    cdef IExecutionContext create_context(self, str strategy) except *
+    cdef IExecutionContext create_context(self, str strategy, bint generic) except *
     cdef tuple output_shape(self, const IExecutionContext& context, Py_ssize_t position)
     cdef object io_info(self, Py_ssize_t position, int profile, tuple strides)

@@ -146,14 +146,18 @@ cdef class Core:
             raise IndexError(f"no profile {profile}: the engine has {len(self.scratch_sizes)}")
         return profile
 
-    cdef IExecutionContext create_context(self, str strategy) except *:
+    cdef IExecutionContext create_context(self, str strategy, bint generic) except *:
+        """A `generic` context runs every shape on the same kernels. It needs `specializes`."""
         cdef IExecutionContext context
+        cdef int kernels = -1
         if strategy not in _STRATEGIES:
             raise ArgumentError(f"strategy is one of {_STRATEGIES}, not {strategy!r}")
         cdef int number = self.library.table.number("ExecutionContextAllocationStrategy", strategy)
+        if generic:
+            kernels = self.library.table.number("DynamicShapesKernelSpecializationStrategy", "none")
         try:
             with self.kernels_lock, nogil:
-                context = self.engine.createExecutionContext(number, self.kernels)
+                context = self.engine.createExecutionContext(number, self.kernels, kernels)
         except LibraryError as error:
             raise _out_of_memory(error) or error from None
         finally:

@@ -233,7 +233,7 @@ cdef State new_state(Core core, str strategy):
     cdef State state = State.__new__(State)
     state.core = core
     state.strategy = strategy
-    state.native = core.create_context(strategy)
+    state.native = core.create_context(strategy, False)
     state.recorder = Recorder(core.library)
     state.native.setErrorRecorder(state.recorder.native)
     state.queue = new_queue(core, state.native)

@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t
 from libcpp.string cimport string
 
 from trtcy.arrays._view cimport HOST, View, view_of
+from trtcy.torch._watch cimport Watch
 
 import torch
 
@@ -27,21 +28,30 @@ cdef class Census:
     cdef readonly list modules  # each with its name
     cdef list states, children
     cdef bint reads_flags
-    # From the latest `take`:
+    cdef Watch module_watch, weight_watch
+    # From the latest `update`:
+    cdef readonly unsigned long long version  # rises whenever a weight may have moved
     cdef readonly bytes facts  # equal for the weights that one export serves
     cdef readonly Py_ssize_t unfit  # the index of a weight that has to be copied, or -1
 
     def __init__(self, module, bint reads_flags) -> None:
         self.modules = list(module.named_modules())
         self.states = [vars(each) for _, each in self.modules]
-        self.children = [dict(state["_modules"]) for state in self.states]
+        self.children = [list(state["_modules"].items()) for state in self.states]
         self.reads_flags = reads_flags
 
     def is_current(self) -> bool:
         """Whether the module still has the submodules that it had."""
-        for index in range(len(self.states)):
-            if (<dict>self.states[index])["_modules"] != self.children[index]:
+        cdef Watch watch = self.module_watch
+        if watch is not None and watch.holds():
+            return True
+        watch = Watch()
+        for state, children in zip(self.states, self.children):
+            if list(state["_modules"].items()) != children:
                 return False
+            watch.add_entry(state, "_modules")
+            watch.add_table(state["_modules"])
+        self.module_watch = watch
         return True
 
     def needs_gradient(self) -> bool:
@@ -54,7 +64,7 @@ cdef class Census:
         return False
 
     def slots(self) -> list:
-        """Each weight's full name, the dict that holds it and its key there, in `take`'s order."""
+        """Each weight's full name, its dict and its key there, as `weights` has them."""
         return [
             (f"{prefix}.{key}" if prefix else key, state[table], key)
             for (prefix, _), state in zip(self.modules, self.states)
@@ -63,33 +73,52 @@ cdef class Census:
             if weight is not None
         ]
 
-    def take(self) -> list:
+    def weights(self) -> list:
         """The parameters and buffers as they are now. A tied one is there for each of its names."""
-        cdef list weights = []
+        return [
+            weight
+            for state in self.states
+            for table in TABLES
+            for weight in (<dict>state)[table].values()
+            if weight is not None
+        ]
+
+    def update(self) -> None:
+        """Bring `version`, `facts` and `unfit` up to date."""
+        cdef Watch watch = self.weight_watch
+        if watch is not None and watch.holds():
+            return
         cdef string facts
         cdef int64_t head[3]
+        cdef Py_ssize_t count = 0
         cdef View view
-        facts.reserve(len(self.facts or b""))
-        self.unfit = -1
+        watch, self.weight_watch, self.unfit = Watch(), None, -1
+        self.version += 1
         for (_, module), state in zip(self.modules, self.states):
-            facts.push_back(self.reads_flags and module.training)
+            if self.reads_flags:
+                facts.push_back(bool(module.training))
+                watch.add_entry(state, "training")
             for table in TABLES:
+                watch.add_entry(state, table)
+                watch.add_table((<dict>state)[table])
                 for key, weight in (<dict>state)[table].items():
                     if weight is None:
                         continue
                     if type(weight) is not Parameter and not is_plain(weight):
-                        require_plain(weight, f"weight {self.slots()[len(weights)][0]!r}")
+                        require_plain(weight, f"weight {self.slots()[count][0]!r}")
                     view = view_of(weight, key)
                     head[0], head[1] = hash(key), (<cnp.dtype>view.dtype).type_num
                     head[2] = view.device * 16 + view.ndim
                     facts.append(<char*>head, sizeof(head))
                     facts.append(<char*>view.sizes, view.ndim * sizeof(int64_t))
                     if view.device != HOST and not (view.contiguous and view.aligned()):
-                        self.unfit = len(weights)
-                    weights.append(weight)
+                        self.unfit = count
+                    watch.add_tensor(weight)
+                    count += 1
+            facts.push_back(2)  # the end of a module
         if self.facts != <bytes>facts:  # else keep the object, which knows its hash
             self.facts = facts
-        return weights
+        self.weight_watch = watch
 
 
 cpdef bint is_plain(object tensor) except -1:

@@ -54,13 +54,14 @@ class Dispatcher:
             census = self._census
             shapes = self._shapes_for_engine(census, arguments)
             if shapes is not None:
-                weights = census.take()
-                program = self._choose(census, arguments, weights, shapes)
+                census.update()
+                program = self._choose(census, arguments, shapes)
+                arrays, resident = program.gather(arguments.tensors, census)
         if shapes is None:
             self.in_torch += 1
             return self.run_source(args, kwargs)
-        result = program(arguments.tensors + weights)
-        if self.options.check and (how := self._difference(result, arguments, weights)):
+        result = program.run(arrays, resident)
+        if self.options.check and (how := self._difference(result, arguments, census)):
             raise MismatchError(f"compiled {self._label} disagrees with its source: {how}")
         return result
 
@@ -91,11 +92,9 @@ class Dispatcher:
                 return None
         return tuple([() if tensor.is_nested else tensor.shape for tensor in tensors])
 
-    def _choose(
-        self, census: Census, arguments: Arguments, weights: list[Any], shapes: Shapes
-    ) -> Program:
+    def _choose(self, census: Census, arguments: Arguments, shapes: Shapes) -> Program:
         if self.options.frozen:
-            if self._seal.check(census, weights, self._label):
+            if self._seal.check(census, self._label):
                 self._variants.clear()
         elif census.unfit >= 0 and "copy" not in self._said:
             self._say_once(
@@ -108,6 +107,7 @@ class Dispatcher:
         if variant is not None and (program := variant.known.get(shapes)) is not None:
             return program
 
+        weights = census.weights()
         variant = variant or Variant(self.options)
         device = _device(arguments, census, weights)
         autocast, as_eval = _autocast(device.type), self.options.as_eval
@@ -127,10 +127,10 @@ class Dispatcher:
         def agrees(program: Program) -> bool:
             _refuse_capture(request)
             try:
-                result = program(arguments.tensors + weights)
+                result = program.run(*program.gather(arguments.tensors, census))
             except ShapeError:
                 return False
-            return self._difference(result, arguments, weights) is None
+            return self._difference(result, arguments, census) is None
 
         program = variant.choose(request, tuple(map(tuple, shapes)), export, agrees)
         self._variants[key] = variant
@@ -143,9 +143,9 @@ class Dispatcher:
             )
         return program
 
-    def _difference(self, result: Any, arguments: Arguments, weights: list[Any]) -> str | None:
+    def _difference(self, result: Any, arguments: Arguments, census: Census) -> str | None:
         expected = self.run_source(arguments.args, arguments.kwargs)
-        precisions = {each.dtype for each in arguments.tensors + weights}
+        precisions = {each.dtype for each in arguments.tensors + census.weights()}
         precisions |= {_autocast("cuda"), _autocast("cpu")}
         return accuracy.difference(result, expected, precisions)
 

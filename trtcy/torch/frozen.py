@@ -13,8 +13,9 @@ class Seal:
         self._stamps: list[tuple[int, int]] = []
         self._baked: list[Any] = []  # held, so that no other tensor can take their addresses
 
-    def check(self, census: Census, weights: list[Any], label: str) -> bool:
+    def check(self, census: Census, label: str) -> bool:
         """Raise if a weight has changed. True if the module is a new one to bake, as after `to`."""
+        weights = census.weights()
         stamps = [
             (each.data_ptr(), 0 if each.is_inference() else each._version) for each in weights
         ]

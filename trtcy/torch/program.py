@@ -12,9 +12,11 @@ import torch
 from trtcy.cache import Cache, digest
 from trtcy.errors import UnsupportedError
 from trtcy.files import Content
+from trtcy.model._resident import Resident
 from trtcy.model._runner import Counters
 from trtcy.model.model import LoadOptions, Model
 from trtcy.torch import lowering
+from trtcy.torch._census import Census
 from trtcy.torch.tracing import Request, trace
 from trtcy.values import Shape
 
@@ -63,18 +65,30 @@ class Program:
         self._guard = lowering.Guard(graph)
         self._dynamic = [set(each) for each in dims]
         positions = {name: index for index, name in enumerate(names)}
-        self._read = [positions[each.name] for each in graph.graph.input]
+        tensors = request.arguments.tensors + request.weights
+
+        def resides(port: onnx.ValueInfoProto) -> bool:
+            return positions[port.name] >= count and tensors[positions[port.name]].is_cuda
+
+        graph.graph.input.sort(key=resides)
+        ports = graph.graph.input
+        self._passed = [positions[each.name] for each in ports if not resides(each)]
+        self._residing = {
+            each.name: positions[each.name] - count for each in ports if resides(each)
+        }
+        self._passes_weights = any(position >= count for position in self._passed)
+        self._resident: Resident | None = None
+        self._version = 0  # of the census, for which `_resident` holds
 
         data, ranges = graph.SerializeToString(), _ranges(graph, names, shapes, dims)
         key = f"{digest(data)} {request.device} {ranges}"
-        resident = sum(position >= count for position in self._read)
-        favourite = {names[index]: shapes[index] for index in self._read if index < count}
+        favourite = {names[index]: shapes[index] for index in self._passed if index < count}
         loading = LoadOptions(
             str(request.device),
             options.graphs,
             options.cache,
             ranges,
-            resident=resident,
+            resident=len(self._residing),
             favourite=favourite if earlier is None else None,
         )
         self.model = models[key] = models.get(key) or Model(
@@ -84,7 +98,7 @@ class Program:
             room = earlier if earlier is not None and self.holds(earlier) else shapes
             sizes = [*room, *(tuple(weight.shape) for weight in request.weights)]
             dtypes = [tensor.dtype.name for tensor in self.model.inputs]
-            self.model._infer([sizes[position] for position in self._read], dtypes)
+            self.model._infer([sizes[position] for position in self._passed], dtypes)
 
     def holds(self, shapes: Shapes) -> bool:
         """Whether the trace is known to be right for these shapes."""
@@ -98,9 +112,23 @@ class Program:
         ]
         return self._guard.holds(larger)
 
-    def __call__(self, tensors: list[Any]) -> Any:
-        """The module's result for its inputs, followed by its weights."""
-        return self._result(self.model(*[tensors[position] for position in self._read]))
+    def gather(self, tensors: list[Any], census: Census) -> tuple[tuple[Any, ...], Resident | None]:
+        """The arguments of `run`, from the module's inputs and from its weights as they are now."""
+        if self._passes_weights:
+            tensors = tensors + census.weights()
+        resident = self._resident
+        if self._residing and self._version != census.version:
+            weights = census.weights()
+            resident = self.model._reside(
+                {name: weights[at] for name, at in self._residing.items()}
+            )
+            if not resident.copies:
+                self._resident, self._version = resident, census.version
+        return tuple([tensors[position] for position in self._passed]), resident
+
+    def run(self, arrays: tuple[Any, ...], resident: Resident | None) -> Any:
+        """The module's result."""
+        return self._result(self.model._call_with(arrays, resident))
 
 
 def _check_ports(graph: onnx.ModelProto, request: Request) -> None:

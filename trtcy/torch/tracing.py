@@ -51,11 +51,11 @@ class Result:
     structure: Any
     leaves: list[Any]  # the constants, and `...` for each tensor
 
-    def __call__(self, tensors: Any) -> Any:
+    def __call__(self, tensors: list[Any]) -> Any:
         """The result that holds a model's outputs."""
-        if self.structure.is_leaf():
-            return tensors
-        rest = iter(tensors if isinstance(tensors, tuple) else (tensors,))
+        if self.structure.num_nodes == 1:
+            return tensors[0]
+        rest = iter(tensors)
         return self.structure.unflatten([next(rest) if at is ... else at for at in self.leaves])
 
 

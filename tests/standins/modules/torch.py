@@ -147,6 +147,14 @@ cuda = types.SimpleNamespace(
     empty_cache=lambda: None,
     _sleep=_sleep,
 )
+_C = types.SimpleNamespace(
+    _cuda_getDevice=lambda: 0,
+    _dynamo=types.SimpleNamespace(
+        guards=types.SimpleNamespace(
+            _empty_strided_cuda=lambda shape, strides, dtype: empty(shape, dtype, "cuda:0")
+        )
+    ),
+)
 autograd = types.SimpleNamespace(
     graph=types.SimpleNamespace(
         increment_version=lambda tensor: setattr(tensor, "_version", tensor._version + 1)
