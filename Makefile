@@ -29,7 +29,10 @@ lint: install $(VENV)/extra-lint $(VENV)/extra-torch $(VENV)/extra-jax
 	$(BIN)/stubtest trtcy --mypy-config-file pyproject.toml --allowlist .ci/stubtest-allowlist
 
 bench: install $(VENV)/extra-bench $(VENV)/extra-demo $(VENV)/extra-torch
-	$(BIN)/python -m benchmarks.call
+	$(BIN)/python -m benchmarks.call --json build/call.json $(FOLDER)
+	$(BIN)/python -m benchmarks.chart build/call.json build/call.svg
+	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.context
 	$(BIN)/python -m benchmarks.copies
 	$(BIN)/python -m benchmarks.pipeline

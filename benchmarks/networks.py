@@ -1,9 +1,12 @@
-"""The torch modules that the training benchmarks time, with random weights."""
+"""The torch modules that the benchmarks time, with random weights."""
 
 from typing import Any
 
+import onnx
 import torch
 from torch import nn
+
+from benchmarks import common
 
 ENCODER_INPUT = (8, 128, 384)
 
@@ -46,6 +49,31 @@ def resnet() -> tuple[nn.Module, dict[str, Any]]:
     import torchvision
 
     return torchvision.models.resnet18(), {"x": torch.randn(32, 3, 224, 224)}
+
+
+def small() -> nn.Module:
+    """What `common.small_model` computes."""
+    layers = []
+    for weights in map(torch.from_numpy, common.WEIGHTS):
+        layers += [dense := nn.Linear(common.WIDTH, common.WIDTH), nn.ReLU()]
+        dense.load_state_dict({"weight": weights[:-1].T, "bias": weights[-1]})
+    return nn.Sequential(*layers)
+
+
+def tower(depth: int) -> nn.Module:
+    """That many dense layers, each with two parameters and an activation."""
+    pairs = ((nn.Linear(common.WIDTH, common.WIDTH), nn.Tanh()) for _ in range(depth))
+    return nn.Sequential(*(each for pair in pairs for each in pair))
+
+
+def resnet50() -> tuple[nn.Module, onnx.ModelProto]:
+    """In float16, with its export for any batch."""
+    import torchvision
+
+    module = torchvision.models.resnet50().half().eval()
+    example = torch.zeros(2, 3, 224, 224, dtype=torch.float16)
+    exported = torch.onnx.export(module, (example,), dynamic_shapes=({0: "batch"},), verbose=False)
+    return module.to(memory_format=torch.channels_last), exported.model_proto
 
 
 def large_bert() -> tuple[nn.Module, dict[str, Any]]:

@@ -7,14 +7,14 @@ import pytest
 import benchmarks
 from tests import processes
 
-NAMES = sorted(
-    {module.name for module in pkgutil.iter_modules(benchmarks.__path__)} - {"common", "networks"}
-)
+PARTS = {"common", "networks", "peers", "timing", "workloads"}
+NAMES = sorted({module.name for module in pkgutil.iter_modules(benchmarks.__path__)} - PARTS)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_imports(name):
     status, _, err = processes.run(f"from benchmarks.{name} import main")
-    if "No module named 'torch'" in err:
-        pytest.skip("needs torch")
+    for package in ("torch", "matplotlib"):
+        if f"No module named '{package}'" in err:
+            pytest.skip(f"needs {package}")
     assert status == 0, err

@@ -1,0 +1,72 @@
+"""Measures what `import trtcy` takes beyond NumPy, and the host memory for loading a 1 GiB plan.
+
+Fails unless the first is under 30 ms, and the second has room for just one copy of the plan.
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy
+import onnx
+from onnx import helper, numpy_helper
+
+import trtcy
+from benchmarks import common
+
+IMPORT_SECONDS, COPIES = 0.03, 1.25  # the quarter is for the context and its kernels
+IMPORT = """
+import time, numpy
+start = time.perf_counter()
+import trtcy
+print(time.perf_counter() - start)
+"""
+# The small model comes first, so that CUDA and TensorRT have started.
+LOAD = """
+import pathlib, sys, numpy, psutil, trtcy
+from benchmarks import common
+trtcy.load(common.small_plan())(numpy.zeros((8, 64), "float32"))
+pathlib.Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+before = psutil.Process().memory_info().rss
+model = trtcy.load(sys.argv[1], cache=False)
+assert model(numpy.array([7, 200_000]))[:, 0].tolist() == [7, 200_000]
+peak = int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+print(peak - before, psutil.Process().memory_info().rss - before)
+"""
+
+
+def large_plan() -> trtcy.Plan:
+    """A table of 1 GiB, whose rows start with their own numbers."""
+    table = numpy.random.default_rng(0).random((1 << 18, 1 << 10), "float32")
+    table[:, 0] = numpy.arange(len(table))
+    graph = helper.make_graph(
+        [helper.make_node("Gather", ["table", "x"], ["y"])],
+        "table",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.INT64, [2])],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [2, table.shape[1]])],
+        [numpy_helper.from_array(table, "table")],
+    )
+    opsets = [helper.make_opsetid("", 20)]
+    return trtcy.build(helper.make_model(graph, ir_version=10, opset_imports=opsets))
+
+
+def run(script: str, *arguments: Path) -> list[float]:
+    output = subprocess.check_output([sys.executable, "-c", script, *arguments])
+    return [float(each) for each in output.split()]
+
+
+def main() -> int:
+    print(common.machine())
+    seconds = statistics.median(run(IMPORT)[0] for _ in range(9))
+    print(f"import trtcy: {seconds * 1e3:.1f} ms")
+    with tempfile.TemporaryDirectory() as folder:
+        large_plan().save(path := Path(folder, "large.plan"))
+        peak, kept = (each / path.stat().st_size for each in run(LOAD, path))
+    print(f"Loading 1 GiB: {peak:.2f} copies in host memory at the peak, {kept:.2f} afterwards")
+    return 0 if seconds < IMPORT_SECONDS and peak <= COPIES else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,117 @@
+"""Measures a call's host time as tensors and shapes grow in number, and with the cache defeated.
+
+Fails unless the time is linear in the tensors and flat in the shapes, and a workload that defeats
+the graph cache costs at most 5% more than plain enqueues.
+"""
+
+import itertools
+import random
+import sys
+from collections.abc import Iterator
+
+import numpy
+import onnx
+import psutil
+import torch
+from onnx import helper
+
+import trtcy
+from benchmarks import common, timing
+from benchmarks.timing import Contender, Inputs
+
+TENSORS, SHAPES = (1, 10, 100, 1000), (1, 10, 100, 1000, 10_000)
+LINEAR, FLAT, DEFEATED = 1.5, 2.0, 1.05  # the most for each ratio that is printed
+
+
+def one_node(operator: str, inputs: int, shape: list, result: list, **options: int) -> trtcy.Plan:
+    names = [f"x{index}" for index in range(inputs)]
+    ports = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in names]
+    y = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, result)
+    node = helper.make_node(operator, names, ["y"], **options)
+    graph = helper.make_graph([node], operator, ports, [y])
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
+    return trtcy.build(model, dims={"n": (1, 64, max(SHAPES))} if "n" in shape else None)
+
+
+def by_tensors() -> bool:
+    contenders = {}
+    for count in TENSORS:
+        model = trtcy.load(one_node("Concat", count, [64], [64 * count], axis=0))
+        inputs = tuple(torch.randn(count, 64, device="cuda"))
+        contenders[count] = Contender(itertools.repeat(inputs), model)
+    rows = timing.race(contenders, lambda xs, y: assert_equal(y, torch.cat(xs)), 30, 21)
+    for count, row in rows.items():
+        print(f"{count} inputs: {row.host:.1f} µs on the host")
+    *_, middle, last = (
+        (rows[more].host - rows[fewer].host) / (more - fewer)
+        for fewer, more in itertools.pairwise(TENSORS)
+    )
+    print(f"A further input costs {last:.3f} µs, {last / middle:.2f} of what it does below 100")
+    return last / middle <= LINEAR
+
+
+def by_shapes() -> bool:
+    plan, x = one_node("Neg", 1, ["n"], ["n"]), torch.randn(max(SHAPES), device="cuda")
+    contenders, draw = {}, random.Random(0)
+    for count in SHAPES:
+        inputs = [(x[:length],) for length in draw.sample(range(1, len(x) + 1), count)]
+        model, before = trtcy.load(plan), memory_in_use()
+        for given in inputs:
+            for _ in range(8):
+                model(*given)
+        host, device = (memory_in_use() - before) / 2**20
+        graphs = model.report().graphs
+        print(
+            f"{count} shapes: {graphs} graphs, {host:.0f} MiB of host, {device:.0f} MiB of device"
+        )
+        contenders[count] = Contender(itertools.cycle(draw.sample(inputs, count)), model)
+    rows = timing.race(contenders, lambda xs, y: assert_equal(y, -xs[0]), 600, 21)
+    for count, row in rows.items():
+        print(f"{count} shapes: {row.host:.1f} µs on the host, {row.total:.1f} in total")
+    ratio = max(row.host for row in rows.values()) / rows[1].host
+    print(f"The slowest takes {ratio:.2f} of the time of one shape")
+    return ratio <= FLAT
+
+
+def defeated() -> bool:
+    """Each address comes just often enough to be captured, and never again. The tensors are too
+    large for a relay."""
+    batch, calls, rounds = 8448, 900, 21
+    plan, size = common.small_plan(batch), batch * common.WIDTH
+    room = torch.randn(size + 64 * calls * 2 * rounds, device="cuda")
+
+    def twice_each() -> Iterator[Inputs]:
+        for offset in itertools.count(0, 64):
+            yield from [(room[offset : offset + size].view(batch, -1),)] * 2
+
+    def verify(given: Inputs, y: torch.Tensor) -> None:
+        common.check(given[0].cpu().numpy(), y.cpu().numpy())
+
+    models = {graphs: trtcy.load(plan, graphs=graphs) for graphs in (True, False)}
+    contenders = {graphs: Contender(twice_each(), model) for graphs, model in models.items()}
+    rows, report = timing.race(contenders, verify, calls, rounds), models[True].report()
+    ratio = rows[True].total / rows[False].total
+    print(
+        f"Defeated: {rows[True].total:.1f} µs against {rows[False].total:.1f} for plain enqueues, "
+        f"{ratio:.3f} of the time, with {report.captures} captures in {report.calls} calls"
+    )
+    return ratio <= DEFEATED
+
+
+def assert_equal(result: torch.Tensor, expected: torch.Tensor) -> None:
+    torch.testing.assert_close(result, expected, rtol=0, atol=0)
+
+
+def memory_in_use() -> numpy.ndarray:
+    free, total = torch.cuda.mem_get_info()
+    return numpy.array([psutil.Process().memory_info().rss, total - free])
+
+
+def main() -> int:
+    print(common.machine())
+    torch.cuda.set_stream(torch.cuda.Stream())
+    return 0 if all([defeated(), by_shapes(), by_tensors()]) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
