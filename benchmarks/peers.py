@@ -4,6 +4,7 @@ All but the bare launch give a result that owns its memory. Each runs on the str
 current when it is made.
 """
 
+import atexit
 import os
 import sys
 from typing import Any
@@ -123,6 +124,7 @@ def polygraphy(plan: trtcy.Plan, on_host: bool = False) -> Call:
     *names, output = engine
     runner = TrtRunner(engine)
     runner.activate()
+    atexit.register(runner.deactivate)
 
     def call(*arrays: Any) -> Any:
         feed = dict(zip(names, arrays, strict=True))

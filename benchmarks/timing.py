@@ -15,7 +15,7 @@ import torch
 
 Call = Callable[..., Any]
 Inputs = tuple[Any, ...]
-WARM_UP_ROUNDS, WARM_UP_PAUSE = 8, 0.3  # TensorRT-RTX compiles kernels in the background
+WARM_UP_ROUNDS, WARM_UP_PAUSE = 5, 0.5  # TensorRT-RTX compiles kernels in the background
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,7 @@ def race(
     bursts, waits = ({name: [] for name in contenders} for _ in range(2))
     for _ in range(rounds):
         for name, contender in contenders.items():
+            contender.latencies(2)  # untimed, as the others have emptied the CPU's caches
             bursts[name].append(contender.burst(calls))
             waits[name] += contender.latencies(calls // 3)
     gc.unfreeze()

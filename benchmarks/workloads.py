@@ -76,7 +76,7 @@ def floors(plan: trtcy.Plan, x: torch.Tensor) -> dict[str, Call]:
 
 
 def small() -> Iterator[Outcome]:
-    calls, rounds = 300, 21
+    calls, rounds = 300, 11
     plan, module = common.small_plan(), networks.small().cuda()
     x = torch.randn(common.BATCH, common.WIDTH, device="cuda")
 

@@ -107,7 +107,7 @@ def test_graph_survives_its_memory_being_returned_and_reallocated():
 def test_a_full_cache_keeps_the_graphs_in_use(mlp):
     x = values(1, 8)
     given, room = on_gpu(x), blank(150, 64)
-    with standins.larger_graphs(1 << 14):  # an eighth of the limit
+    with standins.larger_graphs(1 << 12):  # an eighth of the limit
         for row in range(150):
             for _ in range(17):
                 mlp(given, out=room[row, :8].reshape(1, 8))
@@ -115,8 +115,18 @@ def test_a_full_cache_keeps_the_graphs_in_use(mlp):
             assert_equal(mlp(x), mlp_result(x))
             assert row < 3 or mlp.report().enqueued == before
     report = mlp.report()
-    assert 3 < report.graphs <= 8 < report.captures < 9 + report.calls / 128
+    assert 3 < report.graphs <= 8 < report.captures < 9 + report.calls / 512
     assert_equal(room[:, :8], mlp_result(x).repeat(150, axis=0))
+
+
+@pytest.mark.standins_only
+def test_an_idle_graph_gives_way_to_the_next(mlp):
+    repeat(mlp, 3, batch=2)
+    given, out = blank(1, 8), blank(1, 8)
+    for _ in range(1 << 17):
+        mlp(given, out=out)
+    repeat(mlp, 3, batch=3)
+    assert mlp.report().graphs == 2
 
 
 def test_captures_that_never_pay_become_rare():
@@ -128,7 +138,7 @@ def test_captures_that_never_pay_become_rare():
         for row in room:
             for _ in range(2):
                 model(*[given] * 17, out=row[:3])
-        assert 16 < model.report().captures <= 256 + 3000 / 128
+        assert 16 < model.report().captures <= 256 + 3000 / 512
     assert_equal(room[:, :3], numpy.tile(2 * x, (1500, 1)))
 
 

@@ -196,6 +196,7 @@ int cuDeviceGetCount(int* count) { return *count = 2, kOk; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, kOk; }
 int cuDeviceGetName(char* name, int, int) { return std::strcpy(name, "Stand-in GPU"), kOk; }
 int cuDeviceGetUuid(char* uuid, int device) { return std::memset(uuid, device + 1, 16), kOk; }
+int cuDeviceTotalMem(size_t* bytes, int) { return *bytes = size_t{8} << 30, kOk; }
 int cuDeviceGetAttribute(int* value, int, int) { return *value = 8, kOk; }
 int cuDevicePrimaryCtxRetain(intptr_t* context, int device) { return *context = device + 1, kOk; }
 int cuCtxGetCurrent(intptr_t* context) { return *context = contexts.empty() ? 0 : contexts.back(), kOk; }
@@ -440,7 +441,7 @@ int cuGetProcAddress_v2(char const* name, void** function, int, uint64_t, int* s
         F(cuGraphDestroy), F(cuGraphExecDestroy), F(cuGraphLaunch), F(cuGraphExecKernelNodeSetParams),
         F(cuMemPoolCreate), F(cuMemPoolSetAttribute), F(cuMemAllocFromPoolAsync), F(cuMemFreeAsync),
         F(cuMemHostRegister), F(cuMemHostUnregister), F(cuCtxSynchronize), F(cuMemsetD8Async),
-        F(cuUserObjectCreate), F(cuGraphRetainUserObject), F(cuGraphGetNodes)};
+        F(cuUserObjectCreate), F(cuGraphRetainUserObject), F(cuGraphGetNodes), F(cuDeviceTotalMem)};
     auto found = functions.find(name);
     *function = found == functions.end() ? nullptr : found->second;
     if (status) *status = *function ? 0 : 1;

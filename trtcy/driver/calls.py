@@ -28,6 +28,7 @@ class Gpu(NamedTuple):
     capability: tuple[int, int]
     uuid: str
     driver_version: int
+    memory: int  # in bytes
 
 
 def start(api_version: int) -> int:
@@ -93,6 +94,7 @@ def describe(ordinal: int) -> Gpu:
         capability=(major, minor),
         uuid=str(uuid.UUID(bytes=bytes(_call(driver.cuDeviceGetUuid, device).bytes))),
         driver_version=_call(driver.cuDriverGetVersion),
+        memory=_call(driver.cuDeviceTotalMem, device),
     )
 
 

@@ -63,7 +63,9 @@ cdef class Lane:
         # Full TensorRT ties a graph to the shapes and addresses that its context last had.
         self.context_per_graph = core.library.line != "rtx"
         graphs = graphs and profiler is None
-        self.replays = Replays(graphs, core.specializes, self.context_per_graph)
+        self.replays = Replays(
+            graphs, core.specializes, self.context_per_graph, core.device.gpu.memory
+        )
         self.timeline.open(core.device.native)
         if graphs:  # CUDA may wait for the whole GPU to load it, which a call must not
             core.device.copy_kernel()

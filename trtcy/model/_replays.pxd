@@ -3,19 +3,19 @@ from trtcy_execution cimport Graph
 
 cdef class Replay:
     cdef Graph graph
-    cdef size_t nodes  # what it counts for in the cache
+    cdef size_t nodes
+    cdef size_t size  # the bytes that it counts for in the cache
     cdef object context, form  # what the graph's nodes refer to
     cdef bint generic  # as its context is
     cdef bint expired  # its context has been replaced
-    cdef bint used  # since the eviction last passed it
-    cdef unsigned long long launches
+    cdef unsigned long long launches, last_call
     cdef double born, refresh_age  # the first capture of its key, and when the next is due, or 0
 
 
 cdef class Replays:
     cdef dict graphs, sightings
     cdef bint enabled, refreshes
-    cdef size_t nodes, least_nodes
+    cdef size_t size, limit, least_size
     cdef double credit
     cdef unsigned long long calls, next_capture
     cdef int failures
@@ -30,3 +30,4 @@ cdef class Replays:
     cdef list clear(self)
     cdef list expire(self, object context)
     cdef list store(self, object key, Replay replay)
+    cdef object find_cold(self)

@@ -3,18 +3,23 @@
 cimport cython
 from cpython.time cimport monotonic
 
-# A graph's memory goes by its nodes, so they are what is bounded.
-cdef size_t NODE_LIMIT = 1 << 17
-cdef size_t LEAST_NODES = 8
-cdef size_t LEAST_NODES_WITH_CONTEXT = NODE_LIMIT // 16
+import itertools
+
+# The graphs may take this share of the GPU's memory, by an estimate from their nodes.
+cdef size_t SHARES_OF_MEMORY = 64
+cdef size_t BYTES_PER_GRAPH = 112 << 10, BYTES_PER_NODE = 4 << 10
+cdef size_t GRAPHS_WITH_CONTEXTS = 16
+cdef unsigned long long IDLE_CALLS = 1 << 17  # after which a graph gives way, even with room left
+cdef Py_ssize_t EVICTION_SAMPLE = 8
 cdef Py_ssize_t SIGHTING_LIMIT = 1 << 14
-# A capture costs up to three plain enqueues, and is paid from a credit. Launches earn it, as each
+# A capture costs about six plain enqueues, and is paid from a credit. Launches earn it, as each
 # saves an enqueue. Without them captures are this many calls apart, as they are in a full cache,
 # which keeps a workload that defeats the cache within a few percent of plain enqueues.
-cdef unsigned long long CAPTURE_SPACING = 128
+cdef unsigned long long CAPTURE_SPACING = 512
 cdef double CREDIT_PER_LAUNCH = 0.25
 cdef double FIRST_CREDIT = 256
 cdef double CREDIT_LIMIT = 1024
+cdef unsigned long long CALLS_AFTER_FAILURE = 128  # doubled by each failure in a row
 # TensorRT-RTX compiles kernels for each new shape in the background, and does not say when it is
 # done. A graph keeps the kernels of its capture, so one in use is captured again at this age, and
 # then whenever its age has grown fourfold.
@@ -32,17 +37,18 @@ cdef class Replay:
 @cython.final
 @cython.no_gc
 cdef class Replays:
-    """Replays(enabled, refreshes, context_per_graph)
+    """Replays(enabled, refreshes, context_per_graph, gpu_bytes)
 
     The methods that drop graphs return them, as they may have work queued.
     """
 
-    def __cinit__(self, bint enabled, bint refreshes, bint context_per_graph):
+    def __cinit__(self, bint enabled, bint refreshes, bint context_per_graph, size_t gpu_bytes):
         self.graphs = {}
         self.sightings = {}
         self.enabled = enabled
         self.refreshes = refreshes
-        self.least_nodes = LEAST_NODES_WITH_CONTEXT if context_per_graph else LEAST_NODES
+        self.limit = gpu_bytes // SHARES_OF_MEMORY
+        self.least_size = self.limit // GRAPHS_WITH_CONTEXTS if context_per_graph else 0
         self.credit = FIRST_CREDIT
 
     cdef void count_call(self) noexcept:
@@ -55,7 +61,7 @@ cdef class Replays:
     cdef bint is_stale(self, Replay replay, bint generic) except -1:
         """Count a launch for a form that is `generic` or not, and say whether to capture instead.
         """
-        replay.used = True
+        replay.last_call = self.calls
         replay.launches += 1
         self.credit += CREDIT_PER_LAUNCH
         if replay.expired or replay.generic != generic:
@@ -77,13 +83,13 @@ cdef class Replays:
         return self.credit >= 1 and self.calls >= self.next_capture
 
     cdef void note_failure(self) noexcept:
-        self.next_capture = self.calls + (CAPTURE_SPACING << min(self.failures, 20))
+        self.next_capture = self.calls + (CALLS_AFTER_FAILURE << min(self.failures, 20))
         self.failures += 1
 
     cdef Replay remove(self, object key):
         cdef Replay replay = self.graphs.pop(key, None)
         if replay is not None:
-            self.nodes -= replay.nodes
+            self.size -= replay.size
         return replay
 
     cdef list clear(self):
@@ -103,26 +109,35 @@ cdef class Replays:
         return dropped
 
     cdef list store(self, object key, Replay replay):
-        """Keep a graph. To make room, it drops the oldest that have not been used lately."""
+        """Keep a graph, and drop those that are idle or in its way."""
         cdef Replay other = self.remove(key)
         cdef list dropped = [] if other is None else [other]
         cdef double now = monotonic()
         replay.born = now if other is None or other.generic else other.born
         if self.refreshes and not replay.generic and now - replay.born < LAST_REFRESH_SECONDS:
             replay.refresh_age = max(FIRST_REFRESH_SECONDS, 4 * (now - replay.born))
-        replay.nodes = max(replay.nodes, self.least_nodes)
-        while self.graphs and self.nodes + replay.nodes > NODE_LIMIT:
-            oldest = next(iter(self.graphs))
-            other = self.graphs[oldest]
-            if other.used:
-                other.used = False
-                self.graphs[oldest] = self.graphs.pop(oldest)
-            else:
-                dropped.append(self.remove(oldest))
+        replay.size = max(BYTES_PER_GRAPH + BYTES_PER_NODE * replay.nodes, self.least_size)
+        replay.last_call = self.calls
+        while self.graphs:
+            coldest = self.find_cold()
+            if self.calls - (<Replay>self.graphs[coldest]).last_call < IDLE_CALLS:
+                if self.size + replay.size <= self.limit:
+                    break
                 self.next_capture = self.calls + CAPTURE_SPACING
+            dropped.append(self.remove(coldest))
         self.graphs[key] = replay
-        self.nodes += replay.nodes
+        self.size += replay.size
         self.sightings.pop(hash(key), None)
         self.credit -= 1
         self.failures = 0
         return dropped
+
+    cdef object find_cold(self):
+        """The key of the least recently used of the next few graphs, which take turns."""
+        cdef Replay replay, coldest = None
+        for key in list(itertools.islice(self.graphs, EVICTION_SAMPLE)):
+            replay = self.graphs.pop(key)
+            self.graphs[key] = replay
+            if coldest is None or replay.last_call < coldest.last_call:
+                found, coldest = key, replay
+        return found

@@ -1,7 +1,7 @@
 """Chooses the shapes that get kernels of their own.
 
-Those are faster, but TensorRT-RTX stalls the first call of each such shape and keeps host memory
-for it as long as the engine lives: 24 ms and 10 MiB with MiniLM. The other shapes run on its
+Those are faster, but each such shape makes TensorRT-RTX stall for longer at its first call, and
+keep host memory as long as the engine lives: about 10 MiB with MiniLM. The other shapes run on its
 generic kernels.
 """
 

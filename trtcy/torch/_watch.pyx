@@ -1,17 +1,22 @@
 """Tells in nanoseconds apiece that some dict entries and tensors are as they were.
 
-Tensors are read through torch's stable C interface, which is several times as fast as DLPack's.
+A tensor's address comes from torch's stable C interface. Its shape, strides and dtype are compared
+where torch keeps them, once that interface has confirmed the place.
 """
 
 cimport cython
 from cpython.dict cimport PyDict_Check, PyDict_Next
-from libc.stdint cimport int32_t, uintptr_t
-
-from trtcy.arrays._view cimport MAX_RANK
+from libc.stdint cimport int32_t, uint16_t, uintptr_t
+from libc.string cimport memcmp, memcpy
 
 import ctypes
 
 import torch
+
+
+cdef extern from "trtcy/dict_changes.hpp" namespace "trtcy":
+    unsigned long long dict_changes
+    bint count_changes_of(object table)
 
 
 cdef extern from "Python.h":
@@ -20,9 +25,6 @@ cdef extern from "Python.h":
 
 
 ctypedef int32_t (*Getter)(void* tensor, void* answer) noexcept
-
-cdef enum:
-    STAMP_ROOM = 3 + 2 * MAX_RANK
 
 
 cdef Getter _find(str fact) except NULL:
@@ -34,26 +36,42 @@ cdef Getter get_address = _find("data_ptr"), get_dtype = _find("dtype"), get_ran
 cdef Getter get_sizes = _find("sizes"), get_strides = _find("strides")
 
 
-cdef inline void* _handle(PyObject* tensor) noexcept:
-    """A tensor's C++ object follows its Python header. `add_tensor` checks that."""
-    return <char*>tensor + sizeof(PyObject)
+class _Probe:
+    pass
 
 
-cdef inline int _stamp(PyObject* tensor, int64_t* stamp) noexcept:
-    """Write where a tensor's elements are and what they are, and count the words; 0 on failure."""
-    cdef void* handle = _handle(tensor)
+cdef bint _counts_all_changes() except -1:
+    """Python 3.11 counts none, and 3.13.0 misses those to an object's attributes."""
+    probe = _Probe()
+    probe.flag = False
+    cdef bint counts = count_changes_of(vars(probe))
+    cdef unsigned long long before = dict_changes
+    probe.flag = True
+    return counts and dict_changes != before
+
+
+cdef bint COUNTS_ALL_CHANGES = _counts_all_changes()
+
+
+cdef inline void** _handle(PyObject* tensor) noexcept:
+    """The pointer to a tensor's C++ object follows its Python header. `add_tensor` checks that."""
+    return <void**>(<char*>tensor + sizeof(PyObject))
+
+
+cdef const Geometry* _locate_geometry(void** handle) noexcept:
+    """Null for a tensor of more than five dimensions, and for a torch with another layout."""
     cdef int64_t* sizes = NULL
     cdef int64_t* strides = NULL
+    cdef int64_t rank = 0
     cdef int32_t dtype = 0
-    cdef int axis
-    if get_rank(handle, &stamp[0]) or stamp[0] > MAX_RANK or get_address(handle, &stamp[1]):
-        return 0
-    if get_dtype(handle, &dtype) or get_sizes(handle, &sizes) or get_strides(handle, &strides):
-        return 0
-    stamp[2] = dtype
-    for axis in range(stamp[0]):
-        stamp[3 + 2 * axis], stamp[4 + 2 * axis] = sizes[axis], strides[axis]
-    return 3 + 2 * stamp[0]
+    if get_sizes(handle, &sizes) or get_strides(handle, &strides):
+        return NULL
+    if get_rank(handle, &rank) or get_dtype(handle, &dtype):
+        return NULL
+    cdef const Geometry* found = <Geometry*>(sizes - 1)
+    if <uintptr_t>found - <uintptr_t>handle[0] > sizeof(Geometry) or strides != found.strides:
+        return NULL
+    return found if found.rank == rank and <uint16_t>found.dtype_and_device == dtype else NULL
 
 
 @cython.final
@@ -62,6 +80,7 @@ cdef class Watch:
 
     def __cinit__(self):
         self.held = []
+        self.counted, self.changes = COUNTS_ALL_CHANGES, dict_changes
 
     cdef int add_entry(self, object table, str key) except -1:
         """Watch which object a key has. The caller keeps that object alive."""
@@ -70,8 +89,8 @@ cdef class Watch:
         while PyDict_Next(table, &position, &entry.key, &entry.value):
             if <object>entry.key == key:
                 self.entries.push_back(entry)
-                self.held += table, <object>entry.key
-                return 0
+                self.held.append(<object>entry.key)
+                return self.hold(table)
             entry.position = position
         self.blind = True
         return 0
@@ -80,10 +99,10 @@ cdef class Watch:
         """Watch all of a dict. The caller keeps its values alive, or adds them as tensors."""
         cdef Entry entry = Entry(<PyObject*>table, 0, NULL, NULL)
         cdef Py_ssize_t position = 0
-        self.held.append(table)
         if not PyDict_Check(table):
             self.blind = True
             return 0
+        self.hold(table)
         self.sizes.push_back(Size(<PyObject*>table, len(table)))
         while PyDict_Next(table, &position, &entry.key, &entry.value):
             self.entries.push_back(entry)
@@ -93,26 +112,49 @@ cdef class Watch:
 
     cdef int add_tensor(self, object tensor) except -1:
         """Watch a tensor that is a value of one of the tables."""
-        cdef int64_t stamp[STAMP_ROOM]
-        cdef int index, words = 0
-        if (<uintptr_t*>_handle(<PyObject*>tensor))[0] == tensor._cdata:
-            words = _stamp(<PyObject*>tensor, stamp)
-        self.blind |= not words
-        self.tensors.push_back(<PyObject*>tensor)
-        self.stamps.push_back(<uintptr_t>(<PyObject*>tensor).ob_type)
-        for index in range(words):
-            self.stamps.push_back(stamp[index])
+        cdef void** handle = _handle(<PyObject*>tensor)
+        cdef Stamp stamp
+        stamp.tensor, stamp.body = <PyObject*>tensor, handle[0]
+        stamp.kind = stamp.tensor.ob_type
+        stamp.place = _locate_geometry(handle) if <uintptr_t>stamp.body == tensor._cdata else NULL
+        if stamp.place == NULL or get_address(handle, &stamp.address):
+            self.blind = True
+        else:
+            memcpy(&stamp.geometry, stamp.place, sizeof(Geometry))
+            self.stamps.push_back(stamp)
+        return 0
+
+    cdef int hold(self, object table) except -1:
+        self.held.append(table)
+        self.counted = self.counted and count_changes_of(table)
         return 0
 
     cdef bint holds(self) noexcept:
-        cdef int64_t stamp[STAMP_ROOM]
-        cdef const int64_t* known = self.stamps.data()
+        if self.blind:
+            return False
+        if not (self.counted and self.changes == dict_changes) and not self.entries_hold():
+            return False
+        self.changes = dict_changes
+        cdef const Stamp* stamp
+        cdef void** handle
+        cdef void* address = NULL
+        cdef size_t index
+        for index in range(self.stamps.size()):
+            # It is alive, as its table has it, but it may be another object at the old address.
+            stamp = &self.stamps[index]
+            handle = _handle(stamp.tensor)
+            if <void*>stamp.tensor.ob_type != stamp.kind or handle[0] != stamp.body:
+                return False
+            if memcmp(stamp.place, &stamp.geometry, sizeof(Geometry)):
+                return False
+            if get_address(handle, &address) or address != stamp.address:
+                return False
+        return True
+
+    cdef bint entries_hold(self) noexcept:
         cdef PyObject* key
         cdef PyObject* value
         cdef Py_ssize_t position
-        cdef int index, words
-        if self.blind:
-            return False
         for size in self.sizes:
             if PyDict_GET_SIZE(size.table) != size.size:
                 return False
@@ -122,15 +164,4 @@ cdef class Watch:
                 return False
             if key != entry.key or value != entry.value:
                 return False
-        # Each is alive, as its table has it, but it may be another object at the old address.
-        for tensor in self.tensors:
-            if known[0] != <int64_t><uintptr_t>tensor.ob_type:
-                return False
-            words = _stamp(tensor, stamp)
-            if not words:
-                return False
-            for index in range(words):  # the rank is first, so this stays within the old stamp
-                if stamp[index] != known[1 + index]:
-                    return False
-            known += 1 + words
         return True
