@@ -6,6 +6,7 @@ CYTHON := $(shell find include trtcy -name '*.pyx' -o -name '*.pxd')
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 # MODEL may name a local copy of Xenova/all-MiniLM-L6-v2.
 FOLDER := $(if $(MODEL),"$(MODEL)")
+BENCHMARKS := scaling footprint context copies pipeline metadata memory training steps compiling
 export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: demo test lint bench install
@@ -28,20 +29,14 @@ lint: install $(VENV)/extra-lint $(VENV)/extra-torch $(VENV)/extra-jax
 	$(BIN)/mypy
 	$(BIN)/stubtest trtcy --mypy-config-file pyproject.toml --allowlist .ci/stubtest-allowlist
 
+# A missed target fails it, once every benchmark has run.
 bench: install $(VENV)/extra-bench $(VENV)/extra-demo $(VENV)/extra-torch
-	$(BIN)/python -m benchmarks.call --json build/call.json $(FOLDER)
-	$(BIN)/python -m benchmarks.chart build/call.json build/call.svg
-	$(BIN)/python -m benchmarks.scaling
-	$(BIN)/python -m benchmarks.footprint
-	$(BIN)/python -m benchmarks.context
-	$(BIN)/python -m benchmarks.copies
-	$(BIN)/python -m benchmarks.pipeline
-	$(BIN)/python -m benchmarks.metadata
-	$(BIN)/python -m benchmarks.startup $(FOLDER)
-	$(BIN)/python -m benchmarks.memory
-	$(BIN)/python -m benchmarks.training
-	$(BIN)/python -m benchmarks.steps
-	$(BIN)/python -m benchmarks.compiling
+	@status=0; run() { echo "benchmarks.$$*"; $(BIN)/python -m "benchmarks.$$@" || status=1; }; \
+	run call --json build/call.json $(FOLDER); \
+	run chart build/call.json build/call.svg; \
+	run startup $(FOLDER); \
+	for name in $(BENCHMARKS); do run $$name; done; \
+	exit $$status
 
 install: $(VENV)/compiled
 

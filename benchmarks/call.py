@@ -15,7 +15,7 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import common
+from benchmarks import common, workloads
 
 PEERS = ("torch", "polygraphy", "tensorrt-rtx-cu12-bindings")
 COLUMNS = ("µs", "total", "range", "on the host", "latency", "99th percentile")
@@ -27,8 +27,6 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=("small", "resnet", "live", "minilm"))
     parser.add_argument("--json", type=Path, help="where to write the results")
     options = parser.parse_args()
-
-    from benchmarks import workloads  # which starts TensorRT
 
     runs = {
         "small": workloads.small,

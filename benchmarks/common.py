@@ -68,6 +68,17 @@ def cuda(function: Callable[..., tuple], *arguments: object) -> Any:
     return results[0] if results else None
 
 
+def capture(stream: driver.CUstream, work: Callable[[], object]) -> driver.CUgraphExec:
+    """A bare graph of what `work` queues."""
+    mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+    cuda(driver.cuStreamBeginCapture, stream, mode)
+    work()
+    graph = cuda(driver.cuStreamEndCapture, stream)
+    executable = cuda(driver.cuGraphInstantiate, graph, 0)
+    cuda(driver.cuGraphDestroy, graph)
+    return executable
+
+
 def make_context_current() -> None:
     cuda(driver.cuInit, 0)
     cuda(driver.cuCtxSetCurrent, cuda(driver.cuDevicePrimaryCtxRetain, 0))

@@ -3,6 +3,7 @@
 Fails unless the first is under 30 ms, and the second has room for just one copy of the plan.
 """
 
+import select
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy
 import onnx
+import psutil
 from onnx import helper, numpy_helper
 
 import trtcy
@@ -25,15 +27,13 @@ print(time.perf_counter() - start)
 """
 # The small model comes first, so that CUDA and TensorRT have started.
 LOAD = """
-import pathlib, sys, numpy, psutil, trtcy
+import sys, numpy, psutil, trtcy
 from benchmarks import common
 trtcy.load(common.small_plan())(numpy.zeros((8, 64), "float32"))
-pathlib.Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-before = psutil.Process().memory_info().rss
+print(psutil.Process().memory_info().rss, flush=True)
 model = trtcy.load(sys.argv[1], cache=False)
 assert model(numpy.array([7, 200_000]))[:, 0].tolist() == [7, 200_000]
-peak = int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-print(peak - before, psutil.Process().memory_info().rss - before)
+print(psutil.Process().memory_info().rss)
 """
 
 
@@ -52,18 +52,23 @@ def large_plan() -> trtcy.Plan:
     return trtcy.build(helper.make_model(graph, ir_version=10, opset_imports=opsets))
 
 
-def run(script: str, *arguments: Path) -> list[float]:
-    output = subprocess.check_output([sys.executable, "-c", script, *arguments])
-    return [float(each) for each in output.split()]
+def watch_load(path: Path) -> tuple[int, int]:
+    """The host memory that another process takes to load a plan: at the peak, and afterwards."""
+    with psutil.Popen([sys.executable, "-c", LOAD, path], stdout=subprocess.PIPE) as child:
+        before = peak = int(child.stdout.readline())
+        while not select.select([child.stdout], [], [], 0.002)[0]:
+            peak = max(peak, child.memory_info().rss)
+        return peak - before, int(child.stdout.readline()) - before
 
 
 def main() -> int:
     print(common.machine())
-    seconds = statistics.median(run(IMPORT)[0] for _ in range(9))
+    command = [sys.executable, "-c", IMPORT]
+    seconds = statistics.median(float(subprocess.check_output(command)) for _ in range(9))
     print(f"import trtcy: {seconds * 1e3:.1f} ms")
     with tempfile.TemporaryDirectory() as folder:
         large_plan().save(path := Path(folder, "large.plan"))
-        peak, kept = (each / path.stat().st_size for each in run(LOAD, path))
+        peak, kept = (each / path.stat().st_size for each in watch_load(path))
     print(f"Loading 1 GiB: {peak:.2f} copies in host memory at the peak, {kept:.2f} afterwards")
     return 0 if seconds < IMPORT_SECONDS and peak <= COPIES else 1
 

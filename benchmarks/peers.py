@@ -5,6 +5,7 @@ current when it is made.
 """
 
 import atexit
+import functools
 import os
 import sys
 from typing import Any
@@ -15,7 +16,7 @@ import torch
 from cuda.bindings import driver
 
 import trtcy
-from benchmarks.common import cuda
+from benchmarks.common import capture
 from benchmarks.timing import Call
 
 # isort: split
@@ -24,15 +25,23 @@ import tensorrt_rtx_bindings as trt
 sys.modules.setdefault("tensorrt_rtx", trt)  # where Polygraphy looks for it
 os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = "1"
 
-RUNTIME = trt.Runtime(trt.Logger(trt.Logger.ERROR))
 Kernels = trt.DynamicShapesKernelSpecializationStrategy
+
+
+@functools.cache
+def runtime() -> Any:
+    return trt.Runtime(trt.Logger(trt.Logger.ERROR))
+
+
+def load_engine(plan: trtcy.Plan) -> Any:
+    return runtime().deserialize_cuda_engine(bytes(plan))
 
 
 class Bindings:
     """A context of NVIDIA's bindings, on an engine of its own or on that of `other`."""
 
     def __init__(self, plan: trtcy.Plan, other: "Bindings | None" = None, **settings: Any) -> None:
-        self.engine = other.engine if other else RUNTIME.deserialize_cuda_engine(bytes(plan))
+        self.engine = other.engine if other else load_engine(plan)
         self.config = self.engine.create_runtime_config()
         self.cache = other.cache if other else self.config.create_runtime_cache()
         self.config.set_runtime_cache(self.cache)
@@ -102,10 +111,7 @@ class Bindings:
         """As `bare_enqueue`, in a graph. The kernels must be `EAGER`, or it keeps the slow ones."""
         enqueue, stream = self.bare_enqueue(example), driver.CUstream(self.stream)
         y, launch = enqueue(example), driver.cuGraphLaunch
-        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        cuda(driver.cuStreamBeginCapture, stream, mode)
-        enqueue(example)
-        graph = cuda(driver.cuGraphInstantiate, cuda(driver.cuStreamEndCapture, stream), 0)
+        graph = capture(stream, lambda: enqueue(example))
         y.zero_()
         return lambda _, _keep=self: (launch(graph, stream), y)[1]
 
@@ -120,7 +126,7 @@ class Bindings:
 def polygraphy(plan: trtcy.Plan, on_host: bool = False) -> Call:
     from polygraphy.backend.trt import TrtRunner
 
-    engine = RUNTIME.deserialize_cuda_engine(bytes(plan))
+    engine = load_engine(plan)
     *names, output = engine
     runner = TrtRunner(engine)
     runner.activate()

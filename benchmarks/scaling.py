@@ -1,9 +1,10 @@
 """Measures a call's host time as tensors and shapes grow in number, and with the cache defeated.
 
-Fails unless the time is linear in the tensors and flat in the shapes, and a workload that defeats
-the graph cache costs at most 5% more than plain enqueues.
+Fails unless the time is linear in the tensors and flat in the shapes, the graphs stay within their
+share of memory, and a workload that defeats their cache costs at most 5% more than plain enqueues.
 """
 
+import functools
 import itertools
 import random
 import sys
@@ -13,14 +14,16 @@ import numpy
 import onnx
 import psutil
 import torch
+from cuda.bindings import driver
 from onnx import helper
 
 import trtcy
 from benchmarks import common, timing
-from benchmarks.timing import Contender, Inputs
+from benchmarks.timing import Call, Contender, Inputs
 
 TENSORS, SHAPES = (1, 10, 100, 1000), (1, 10, 100, 1000, 10_000)
 LINEAR, FLAT, DEFEATED = 1.5, 2.0, 1.05  # the most for each ratio that is printed
+GRAPH_SHARE = 1 / 64  # of the GPU's memory
 
 
 def one_node(operator: str, inputs: int, shape: list, result: list, **options: int) -> trtcy.Plan:
@@ -52,25 +55,47 @@ def by_tensors() -> bool:
 
 def by_shapes() -> bool:
     plan, x = one_node("Neg", 1, ["n"], ["n"]), torch.randn(max(SHAPES), device="cuda")
-    contenders, draw = {}, random.Random(0)
+    contenders, draw, bounded = {}, random.Random(0), True
     for count in SHAPES:
         inputs = [(x[:length],) for length in draw.sample(range(1, len(x) + 1), count)]
         model, before = trtcy.load(plan), memory_in_use()
         for given in inputs:
             for _ in range(8):
                 model(*given)
-        host, device = (memory_in_use() - before) / 2**20
-        graphs = model.report().graphs
+        (host, device), report = memory_in_use() - before, model.report()
         print(
-            f"{count} shapes: {graphs} graphs, {host:.0f} MiB of host, {device:.0f} MiB of device"
+            f"{count} shapes: {report.graphs} graphs, {host >> 20} MiB on the host and "
+            f"{device >> 20} on the device, beside {report.device_bytes >> 10} KiB of scratch"
         )
+        bounded &= device <= torch.cuda.mem_get_info()[1] * GRAPH_SHARE
         contenders[count] = Contender(itertools.cycle(draw.sample(inputs, count)), model)
+        launch = bare_launches(inputs)
+        contenders[count, "bare"] = Contender(itertools.cycle(draw.sample(inputs, count)), launch)
     rows = timing.race(contenders, lambda xs, y: assert_equal(y, -xs[0]), 600, 21)
-    for count, row in rows.items():
-        print(f"{count} shapes: {row.host:.1f} µs on the host, {row.total:.1f} in total")
-    ratio = max(row.host for row in rows.values()) / rows[1].host
+    for count in SHAPES:
+        ours, bare = rows[count].host, rows[count, "bare"].host
+        print(f"{count} shapes: {ours:.1f} µs on the host, and {bare:.1f} for a bare launch")
+    ratio = max(rows[count].host for count in SHAPES) / rows[1].host
     print(f"The slowest takes {ratio:.2f} of the time of one shape")
-    return ratio <= FLAT
+    return bounded and ratio <= FLAT
+
+
+def bare_launches(inputs: list[Inputs]) -> Call:
+    """A graph of torch's own kernel for each input, which shows the driver's part."""
+    stream, graphs = driver.CUstream(torch.cuda.current_stream().cuda_stream), {}
+    room = torch.zeros(max(SHAPES), device="cuda").neg()  # which loads the kernel
+    for (x,) in inputs:
+        y = room[: len(x)]
+        graphs[id(x)] = common.capture(stream, functools.partial(torch.neg, x, out=y)), y
+
+    def launch(x: torch.Tensor) -> torch.Tensor:
+        graph, y = graphs[id(x)]
+        driver.cuGraphLaunch(graph, stream)
+        return y
+
+    for given in inputs:
+        launch(*given)
+    return launch
 
 
 def defeated() -> bool:

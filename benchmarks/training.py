@@ -26,7 +26,6 @@ from rich.table import Table
 
 import trtcy
 from benchmarks import common, networks
-from trtcy.torch import lowering
 
 NETWORKS = {
     "plain": networks.plain_encoder,
@@ -58,13 +57,12 @@ def torch_graph(call: Callable[[], Any]) -> Callable[[], Any]:
     return lambda: (graph.replay(), result)[1]
 
 
-def refitted(compiled: trtcy.torch.CompiledModule, inputs: dict[str, Any]) -> Callable[[], Any]:
-    """The same export with its weights inside a refittable plan, and a refit before each call."""
-    (live,) = compiled._dispatcher.models.values()
-    graph = onnx.load_from_string(live._source.data)
-    named = itertools.chain(compiled.named_parameters(), compiled.named_buffers())
+def refitted(frozen: Any, inputs: dict[str, Any]) -> Callable[[], Any]:
+    """A frozen module's graph in a refittable plan, and a refit before each call."""
+    (baked,) = frozen._dispatcher.models.values()
+    graph = onnx.load_from_string(baked._source.data)
+    named = itertools.chain(frozen.named_parameters(), frozen.named_buffers())
     weights = {f"self.{name}": each.detach() for name, each in named}
-    lowering.bake(graph, weights)
     shapes = {name: each.shape for name, each in inputs.items()}
     model = trtcy.load(trtcy.build(graph, shapes=shapes, refit=True))
     known = trtcy.Refitter(model.engine).weights
@@ -94,10 +92,11 @@ def prepare(name: str) -> tuple[dict[str, Callable[[], Any]], Callable[[], None]
     inputs = {key: x.half() if x.is_floating_point() else x for key, x in inputs.items()}
     update = flatten_weights(module)
     compiled = trtcy.torch.compile(module, kwargs=inputs)
+    frozen = trtcy.torch.compile(module, kwargs=inputs, weights="frozen")
     eager = functools.partial(module, **inputs)
     contenders = {"eager": eager, "torch graph": torch_graph(eager)}
     with ThreadPoolExecutor(1) as pool:
-        refit = pool.submit(refitted, compiled, inputs)
+        refit = pool.submit(refitted, frozen, inputs)
         inductor = functools.partial(torch.compile(module, mode="reduce-overhead"), **inputs)
         inductor()
         contenders |= {"reduce-overhead": inductor, "refit": refit.result()}

@@ -1,4 +1,5 @@
 // One count of the changes to many dicts, through the dict watchers of Python 3.12 and later.
+// Each extension that included this would have its own.
 #pragma once
 
 #include <Python.h>

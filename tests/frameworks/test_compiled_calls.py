@@ -11,6 +11,7 @@ from tests.frameworks.common import (
     assert_matches,
     bert,
     mlp,
+    needs_gpu,
     nn,
     padded_batch,
     randn,
@@ -177,20 +178,35 @@ def test_autocast_at_the_call_decides_the_precision(dtype, tolerance):
 
 
 @pytest.mark.parametrize(
-    ("autocast", "weights"), [(False, "live"), (True, "live"), (False, "frozen")]
+    ("autocast", "weights", "bias"),
+    [(False, "live", True), (True, "live", True), (False, "frozen", True), (False, "live", False)],
 )
-def test_a_long_narrow_layer_is_split_if_its_weights_are_live(autocast, weights, monkeypatch):
+def test_a_long_narrow_layer_is_split_after_a_live_bias(autocast, weights, bias, monkeypatch):
     monkeypatch.setattr("trtcy.torch.dense.count_processors", lambda device: 100)
     dtype = torch.float32 if autocast else torch.float16
-    source = nn.Sequential(nn.Linear(1024, 16), nn.Linear(16, 4)).to(DEVICE, dtype)
-    compiled = trtcy.torch.compile(source, weights=weights)
+    source = nn.Sequential(nn.Linear(8, 1024, bias), nn.ReLU(), nn.Linear(1024, 16))
+    compiled = trtcy.torch.compile(source.to(DEVICE, dtype), weights=weights)
     with torch.autocast(DEVICE, torch.float16, enabled=autocast):
         for rows in 8, 3, 1:
-            assert_matches(compiled, source, randn(rows, 40, 1024, dtype=dtype))
+            assert_matches(compiled, source, randn(rows, 40, 8, dtype=dtype))
     assert compiled.report().exports == 1
     (model,) = compiled._dispatcher.models.values()
     operators = [node.op_type for node in onnx.load_from_string(model._source.data).graph.node]
-    assert operators.count("Add") == 2 + (weights == "live")  # two biases, and the halves
+    assert ("Slice" in operators) == (weights == "live" and bias)
+
+
+@needs_gpu
+@pytest.mark.parametrize("biased", ["none", "feed.0", "feed.2", "all"])
+def test_a_feed_forward_block_after_fused_attention(biased):
+    """TensorRT keeps the rows in attention's order for as long as it can."""
+    from benchmarks.networks import Block  # which needs torch
+
+    source = Block(384, 12, fused=False).to(DEVICE).half()
+    source.first = source.second = nn.LayerNorm(384, elementwise_affine=False)
+    for name, layer in source.named_modules():
+        if isinstance(layer, nn.Linear) and biased not in (name, "all"):
+            layer.bias = None
+    assert_matches(trtcy.torch.compile(source), source, randn(8, 128, 384, dtype=torch.float16))
 
 
 def test_a_gradient_is_never_dropped(caplog):

@@ -7,13 +7,12 @@ import pytest
 import benchmarks
 from tests import processes
 
-PARTS = {"common", "networks", "peers", "timing", "workloads"}
-NAMES = sorted({module.name for module in pkgutil.iter_modules(benchmarks.__path__)} - PARTS)
+NAMES = sorted(module.name for module in pkgutil.iter_modules(benchmarks.__path__))
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_imports(name):
-    status, _, err = processes.run(f"from benchmarks.{name} import main")
+    status, _, err = processes.run(f"import benchmarks.{name}")
     for package in ("torch", "matplotlib"):
         if f"No module named '{package}'" in err:
             pytest.skip(f"needs {package}")

@@ -3,10 +3,13 @@
 TensorRT gives each tile of a product's result to one multiprocessor. A narrow result with a long
 inner dimension, as at the end of a feed-forward block, is faster as a batch of two half-length
 products, whose sum TensorRT fuses into what follows.
+
+TensorRT-RTX 1.6 can compute such a batch wrongly if it comes straight from another product. A live
+bias is added by a kernel between the two, so only a layer that follows one is split.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -20,15 +23,20 @@ _HALVES = (torch.float16, torch.bfloat16)
 class SplitProducts(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Decides by the example's sizes. The result is right for any."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Any, live: Iterable[Any]) -> None:
         super().__init__()
+        self._live = {id(weight) for weight in live}
+        self._bias: Any = None  # of the latest dense layer
         self._kind, self._processors = device.type, count_processors(device)
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is torch.nn.functional.linear and not kwargs and self._pays(*args[:2]):
-            return _split(*args)
+        if function is torch.nn.functional.linear:
+            earlier, self._bias = self._bias, args[2] if len(args) > 2 else None
+            follows = not kwargs and id(earlier) in self._live
+            if follows and earlier.shape == args[1].shape[1:] and self._pays(*args[:2]):
+                return _split(*args)
         return function(*args, **kwargs or {})
 
     def _pays(self, x: Any, weight: Any) -> bool:

@@ -67,9 +67,8 @@ def trace(
 
     class Function(torch.nn.Module):  # type: ignore[misc]
         def forward(self, tensors: list[Any]) -> list[Any]:
-            # A split layer has given wrong numbers with its weights inside a refitted engine.
-            split = contextlib.nullcontext() if request.frozen else SplitProducts(request.device)
-            with watch, split, LeanAttention():
+            live = () if request.frozen else tensors[len(shapes) :]
+            with watch, SplitProducts(request.device, live), LeanAttention():
                 leaves, structure = pytree.tree_flatten_with_path(_run(request, tensors))
             results.append(Result(structure, [_constant(request, *leaf) for leaf in leaves]))
             return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)]
