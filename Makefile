@@ -31,6 +31,7 @@ lint: install $(VENV)/extra-lint $(VENV)/extra-torch $(VENV)/extra-jax
 
 # A missed target fails it, once every benchmark has run.
 bench: install $(VENV)/extra-bench $(VENV)/extra-demo $(VENV)/extra-torch
+	@mkdir -p build
 	@status=0; run() { echo "benchmarks.$$*"; $(BIN)/python -m "benchmarks.$$@" || status=1; }; \
 	run call --json build/call.json $(FOLDER); \
 	run chart build/call.json build/call.svg; \
