@@ -30,7 +30,13 @@ def test_each_client_gets_its_own_embeddings(minilm):
     texts = [[" ".join(random.choice(WORDS, size)) for size in (1, 9, 40)] for _ in range(12)]
     command, pipe = [sys.executable, SERVICE, minilm, "--port", "0"], subprocess.PIPE
     service = subprocess.Popen(
-        command, stdout=pipe, stderr=pipe, text=True, env=processes.environment()
+        command,
+        stdout=pipe,
+        stderr=pipe,
+        text=True,
+        env=processes.environment(),
+        # A shell's background job ignores SIGINT, and would pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
         port = int(service.stdout.readline().split()[-1])
