@@ -11,12 +11,11 @@ import tempfile
 from pathlib import Path
 
 import numpy
-import onnx
 import psutil
-from onnx import helper, numpy_helper
 
 import trtcy
 from benchmarks import common
+from tests import models
 
 IMPORT_SECONDS, COPIES = 0.03, 1.25  # the quarter is for the context and its kernels
 IMPORT = """
@@ -41,15 +40,8 @@ def large_plan() -> trtcy.Plan:
     """A table of 1 GiB, whose rows start with their own numbers."""
     table = numpy.random.default_rng(0).random((1 << 18, 1 << 10), "float32")
     table[:, 0] = numpy.arange(len(table))
-    graph = helper.make_graph(
-        [helper.make_node("Gather", ["table", "x"], ["y"])],
-        "table",
-        [helper.make_tensor_value_info("x", onnx.TensorProto.INT64, [2])],
-        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [2, table.shape[1]])],
-        [numpy_helper.from_array(table, "table")],
-    )
-    opsets = [helper.make_opsetid("", 20)]
-    return trtcy.build(helper.make_model(graph, ir_version=10, opset_imports=opsets))
+    ports = {"x": ("int64", [2])}, {"y": [2, table.shape[1]]}
+    return trtcy.build(models.graph([("Gather", "table", "x", "y")], *ports, {"table": table}))
 
 
 def watch_load(path: Path) -> tuple[int, int]:

@@ -11,7 +11,6 @@ import sys
 from collections.abc import Iterator
 
 import numpy
-import onnx
 import psutil
 import torch
 from cuda.bindings import driver
@@ -20,6 +19,7 @@ from onnx import helper
 import trtcy
 from benchmarks import common, timing
 from benchmarks.timing import Call, Contender, Inputs
+from tests import models
 
 TENSORS, SHAPES = (1, 10, 100, 1000), (1, 10, 100, 1000, 10_000)
 LINEAR, FLAT, DEFEATED = 1.5, 2.0, 1.05  # the most for each ratio that is printed
@@ -28,11 +28,8 @@ GRAPH_SHARE = 1 / 64  # of the GPU's memory
 
 def one_node(operator: str, inputs: int, shape: list, result: list, **options: int) -> trtcy.Plan:
     names = [f"x{index}" for index in range(inputs)]
-    ports = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in names]
-    y = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, result)
-    node = helper.make_node(operator, names, ["y"], **options)
-    graph = helper.make_graph([node], operator, ports, [y])
-    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
+    model = models.graph([(operator, *names, "y")], dict.fromkeys(names, shape), {"y": result})
+    model.graph.node[0].attribute.extend(helper.make_attribute(*each) for each in options.items())
     return trtcy.build(model, dims={"n": (1, 64, max(SHAPES))} if "n" in shape else None)
 
 
@@ -112,9 +109,9 @@ def defeated() -> bool:
     def verify(given: Inputs, y: torch.Tensor) -> None:
         common.check(given[0].cpu().numpy(), y.cpu().numpy())
 
-    models = {graphs: trtcy.load(plan, graphs=graphs) for graphs in (True, False)}
-    contenders = {graphs: Contender(twice_each(), model) for graphs, model in models.items()}
-    rows, report = timing.race(contenders, verify, calls, rounds), models[True].report()
+    loaded = {graphs: trtcy.load(plan, graphs=graphs) for graphs in (True, False)}
+    contenders = {graphs: Contender(twice_each(), model) for graphs, model in loaded.items()}
+    rows, report = timing.race(contenders, verify, calls, rounds), loaded[True].report()
     ratio = rows[True].total / rows[False].total
     print(
         f"Defeated: {rows[True].total:.1f} µs against {rows[False].total:.1f} for plain enqueues, "
