@@ -7,12 +7,13 @@ import pytest
 import benchmarks
 from tests import processes
 
-NAMES = sorted(module.name for module in pkgutil.iter_modules(benchmarks.__path__))
+HELPERS = {"common", "networks", "peers", "timing", "workloads"}  # which the others import
+NAMES = sorted({module.name for module in pkgutil.iter_modules(benchmarks.__path__)} - HELPERS)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_imports(name):
-    status, _, err = processes.run(f"import benchmarks.{name}")
+    status, _, err = processes.run(f"from benchmarks.{name} import main")
     for package in ("torch", "matplotlib"):
         if f"No module named '{package}'" in err:
             pytest.skip(f"needs {package}")
