@@ -46,6 +46,11 @@ def from_tensorrt(member: str) -> numpy.dtype[Any]:
     return named(_NAMES[member])
 
 
+def is_known(dtype: numpy.dtype[Any]) -> bool:
+    """Whether TensorRT's parser takes the type."""
+    return dtype.name in (*_NAMES.values(), "float64")
+
+
 def is_packed(dtype: numpy.dtype[Any]) -> bool:
     """Whether TensorRT stores two elements in a byte, where NumPy stores one."""
     return dtype.type.__name__ in ("int4", "float4_e2m1fn")

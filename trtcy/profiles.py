@@ -16,6 +16,10 @@ Inputs = Sequence[TensorInfo]
 MAX_RANK = 8
 
 
+class Declared(ShapeRange):
+    """A range that comes from the model's own shape, and so cannot be a shape tensor's values."""
+
+
 def resolve(inputs: Inputs, shapes: ProfileOption, dims: ProfileOption) -> list[Profile]:
     """The range of every input in each profile that the options describe."""
     by_input, by_name = _as_list("shapes", shapes), _as_list("dims", dims)
@@ -32,7 +36,7 @@ def with_ranges(inputs: Inputs, profiles: Sequence[Profile]) -> tuple[TensorInfo
     """The inputs as they are once built for `profiles`."""
     ranged = []
     for tensor in inputs:
-        ranges = tuple(profile[tensor.name] for profile in profiles)
+        ranges = tuple(ShapeRange(*profile[tensor.name]) for profile in profiles)
         values = _may_hold_shape(tensor) and any(each != _fixed(tensor.shape) for each in ranges)
         shape = (-1,) * len(ranges[0].min) if tensor.shape is None else tensor.shape
         ranged.append(replace(tensor, shape=shape, ranges=ranges, is_shape_tensor=values))
@@ -121,7 +125,7 @@ def widenings(inputs: Inputs, shapes: Sequence[Shape]) -> Iterator[Profile]:
                 fixed = tensor.shape is not None and tensor.shape[axis] != -1
                 old = tuple(bound[axis] for bound in tensor.range or ())
                 bounds.append(_widened(size, old, *(neither if fixed else room)))
-            profile[tensor.name] = _from_bounds(bounds)
+            profile[tensor.name] = Declared(*_from_bounds(bounds))
         if profile not in offered:
             offered.append(profile)
             yield profile
@@ -173,7 +177,7 @@ def _profile(inputs: Inputs, shapes: Mapping[str, Any], dims: Mapping[str, Any])
         if tensor.shape is None or not all(sizes):
             missing.append(tensor)
         else:
-            profile[tensor.name] = _from_bounds(sizes)
+            profile[tensor.name] = Declared(*_from_bounds(sizes))
     if missing:
         needed = {name: ... for tensor in missing for name in tensor.dimension_names}
         wanted = [f"{name!r}: (min, opt, max)" for name in needed if name and name not in named]

@@ -12,20 +12,12 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
 
+from trtcy.builder import operators
+from trtcy.builder.splice import graphs
 from trtcy.errors import BuildError, UnsupportedError
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
 # Exporters write these for any unknown size. As names, they would declare such sizes equal.
 _NOT_NAMES = ("?", "-1", "None")
-# TensorRT gives these the same noise on every call.
-_RANDOM_OPERATORS = {
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
 
 
 def decode(data: bytes, label: str) -> onnx.ModelProto:
@@ -58,12 +50,13 @@ def summarize(model: onnx.ModelProto, label: str) -> dict[str, Any]:
 
 def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every tensor whose values are in a side file."""
-    tensors = list(model.graph.initializer)
-    for node in _nodes(model):
-        for attribute in node.attribute:
+    tensors: list[onnx.TensorProto] = []
+    for graph in (each for root in (model.graph, *model.functions) for each in graphs(root)):
+        tensors += getattr(graph, "initializer", ())
+        for sparse in getattr(graph, "sparse_initializer", ()):
+            tensors += [sparse.values, sparse.indices]
+        for attribute in (each for node in graph.node for each in node.attribute):
             tensors += [attribute.t, *attribute.tensors]
-            for graph in (attribute.g, *attribute.graphs):
-                tensors += graph.initializer
     return (tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL)
 
 
@@ -112,31 +105,14 @@ def for_tensorrt(model: onnx.ModelProto, ranks: Mapping[str, int], label: str) -
             tensor_type.shape.SetInParent()
             for _ in range(ranks[value.name]):
                 tensor_type.shape.dim.add()
-    for node in _nodes(model):
-        if node.domain not in _STANDARD_DOMAINS:
-            continue
-        if node.op_type in _RANDOM_OPERATORS:
-            raise UnsupportedError(
-                f"node {node.name!r} of {label} is a {node.op_type}, to which TensorRT gives the "
-                "same values on every call; pass the noise as an input"
-            )
-        if node.op_type == "Trilu" and all(each.name != "upper" for each in node.attribute):
-            node.attribute.append(onnx.helper.make_attribute("upper", 1))  # its default is 0
-    return bytes(model.SerializeToString())
-
-
-def _nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    pending = [*model.graph.node, *(node for each in model.functions for node in each.node)]
-    while pending:
-        node = pending.pop()
-        yield node
-        for attribute in node.attribute:
-            for graph in (attribute.g, *attribute.graphs):
-                pending += graph.node
+    return bytes(operators.mend(model, label).SerializeToString())
 
 
 def _port(value: onnx.ValueInfoProto, label: str) -> dict[str, Any]:
     tensor_type = value.type.tensor_type
+    if (kind := value.type.WhichOneof("value")) not in (None, "tensor_type"):
+        kind = kind.removesuffix("_type")
+        raise UnsupportedError(f"{value.name!r} of {label} is of the {kind} type, and no tensor")
     if tensor_type.elem_type not in onnx.helper.get_all_tensor_dtypes():
         raise UnsupportedError(f"{value.name!r} of {label} is not a tensor of a known element type")
     dtype = numpy.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor_type.elem_type))

@@ -9,7 +9,7 @@ from trtcy.builder.network import parse
 from trtcy.builder.options import BuildOptions
 from trtcy.builder.source import OnnxModel
 from trtcy.errors import BuildError, LibraryError, ShapeError
-from trtcy.profiles import Profile, check_shape
+from trtcy.profiles import Declared, Profile, check_shape
 from trtcy.values import ShapeRange, TensorInfo
 
 _INPUTS_SHOWN = 8  # in a message; a model with live weights has hundreds
@@ -49,8 +49,12 @@ class Job:
         try:
             plan = parsed.build(self.profiles, self.options, listener, on_warning)
         except LibraryError as error:
-            kind = ShapeError if "violate shape constraints" in str(error) else BuildError
-            raise kind(f"TensorRT cannot build {self}: {error}") from None
+            from trtcy.builder.blame import explain
+
+            if "violate shape constraints" in str(error):
+                raise ShapeError(f"TensorRT cannot build {self}: {error}") from None
+            cause = explain(self.model, str(error))
+            raise BuildError(f"TensorRT cannot build {self}: {cause}") from None
         self.model.require_unchanged()
         return plan
 
@@ -68,7 +72,7 @@ def _check_range(tensor: TensorInfo, bounds: ShapeRange) -> None:
     if not tensor.is_shape_tensor:
         for shape in bounds:
             check_shape(tensor, shape)
-    elif set(bounds) == {tensor.shape} or len(bounds.min) != math.prod(tensor.shape or ()):
+    elif isinstance(bounds, Declared) or len(bounds.min) != math.prod(tensor.shape or ()):
         raise ShapeError(
             f"the values of input {tensor} set a shape, so a build needs their range: "
             f"give shapes={{{tensor.name!r}: [min, opt, max]}}, each a tuple of values"

@@ -58,7 +58,7 @@ class Network:
 
 def parse(model: OnnxModel, ranks: Mapping[str, int]) -> Parsed:
     """Check and parse a model. `ranks` serves the inputs whose rank it does not give."""
-    from trtcy.builder import graph
+    from trtcy.builder import blame, graph
 
     model.require_unchanged()
     data = graph.for_tensorrt(graph.decode(model.content.data, model.label), ranks, model.label)
@@ -66,9 +66,13 @@ def parse(model: OnnxModel, ranks: Mapping[str, int]) -> Parsed:
     try:
         parsed = Parsed(data, model.content.path)
     except LibraryError as error:
-        raise BuildError(f"TensorRT cannot parse {model.label}: {str(error).strip()}") from None
+        cause = blame.explain(model, str(error).strip())
+        raise BuildError(f"TensorRT cannot parse {model.label}: {cause}") from None
     declared = {tensor.name: tensor.dtype for tensor in model.inputs + model.outputs}
+    given = [tensor.name for tensor in parsed.inputs + parsed.outputs]
+    if set(given) != set(declared):
+        raise BuildError(f"TensorRT gives {model.label} the tensors {given}, not {list(declared)}")
     for tensor in parsed.inputs + parsed.outputs:
-        if (dtype := declared.get(tensor.name, tensor.dtype)) != tensor.dtype:
+        if (dtype := declared[tensor.name]) != tensor.dtype:
             logger.warning("TensorRT makes %r %s, not %s", tensor.name, tensor.dtype, dtype)
     return parsed

@@ -360,7 +360,7 @@ cdef str _unsupported(Core core, Py_ssize_t position):
     if dtypes.is_packed(tensor.dtype):
         return f"is of the packed type {tensor.dtype}"
     if core.aliased[position]:
-        return "shares an input's memory"
+        return "shares an input's memory, as the result of a TensorScatter does"
     on_host = tensor.location is TensorLocation.HOST
     if not core.is_input[position]:
         return "is an output on the host" if on_host else None

@@ -1,0 +1,176 @@
+"""Runs the node cases of the onnx package through `trtcy.backend`.
+
+`python -m tests.conformance` runs them all on the GPU, and fails if too few match, or if any is
+wrong, crashes, hangs, or is refused without naming its operator or type. Each case with several
+inputs also runs with all but the first as weights, for which TensorRT has other code.
+"""
+
+import argparse
+import collections
+import dataclasses
+import json
+import logging
+import multiprocessing
+import os
+import queue
+import re
+import sys
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy
+import onnx
+
+import trtcy
+from trtcy import backend
+
+LEAST_MATCHES = 875
+TOLERANCE = 1e-2  # the suite's own is 1e-3, which TF32 cannot keep
+HANG_SECONDS = 120
+CALLS = 3  # a plain enqueue, a capture and a replay
+WITH_WEIGHTS = " with weights"
+FAULTS = ("wrong", "unnamed", "crash", "hang")
+
+
+def collect():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):  # some cases divide by zero
+        return collect_testcases(None)
+
+
+def with_weights(case):
+    """The case with all its inputs but the first as initializers, as real models have them."""
+    model, (inputs, outputs) = onnx.ModelProto(), case.data_sets[0]
+    model.CopyFrom(case.model)
+    if len(inputs) < 2 or not all(each.type.HasField("tensor_type") for each in model.graph.input):
+        return None
+    for port, array in zip(model.graph.input[1:], arrays(inputs[1:]), strict=True):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, port.name))
+    del model.graph.input[1:]
+    name, data_sets = f"{case.name}{WITH_WEIGHTS}", [(inputs[:1], outputs)]
+    return dataclasses.replace(case, name=name, model=model, data_sets=data_sets)
+
+
+def arrays(values):
+    return [backend._to_array(value) for value in values]
+
+
+def names_its_cause(error, model):
+    """Whether a refusal has the name of one of the model's operators, or of a type."""
+    operators = re.findall(r'op_type: "(\w+)"', str(model))
+    types = r"u?int\d+|b?float\d+\w*|FP[48]|Int4|strings|sequence|optional"
+    return re.search(rf"\b({'|'.join([*operators, types])})\b", str(error)) is not None
+
+
+def check(results, expected, rtol, atol):
+    for result, wanted in zip(results, expected, strict=True):
+        assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape)
+        if wanted.dtype.kind in "biu":
+            numpy.testing.assert_array_equal(result, wanted)
+        else:
+            numpy.testing.assert_allclose(result.astype("d"), wanted.astype("d"), rtol, atol)
+
+
+def judge(case):
+    """A verdict, and its reason. The builder runs in this process, so that a crash shows."""
+    verdict = "match"
+    try:
+        prepared = backend.prepare(case.model, cache=False, isolate=False)
+        for inputs, outputs in case.data_sets * CALLS:
+            results, expected = prepared.run(inputs), arrays(outputs)
+            try:
+                check(results, expected, case.rtol, case.atol)
+            except AssertionError:
+                check(results, expected, TOLERANCE, _small_for(expected))
+                verdict = "match within 1e-2"
+    except AssertionError as error:
+        return "wrong", str(error)
+    except (trtcy.BuildError, trtcy.UnsupportedError, trtcy.ShapeError) as error:
+        return "refused" if names_its_cause(error, case.model) else "unnamed", str(error)
+    return verdict, ""
+
+
+def _small_for(expected):
+    """The absolute tolerance, which shrinks with outputs that are all below 1."""
+    sizes = (abs(numpy.nan_to_num(each.astype("d"), posinf=0, neginf=0)) for each in expected)
+    return TOLERANCE * min(1, max(size.max(initial=0) for size in sizes))
+
+
+def _serve(connection):
+    logging.disable()
+    while True:
+        case = connection.recv()
+        try:
+            connection.send(judge(case))
+        except Exception as error:  # which may have poisoned the process
+            connection.send(("crash", repr(error)))
+            return
+
+
+def _work_through(pending, verdicts):
+    """Give cases to a process, until there are no more or it has failed."""
+    spawn = multiprocessing.get_context("spawn")
+    ours, theirs = spawn.Pipe()
+    (process := spawn.Process(target=_serve, args=[theirs])).start()
+    theirs.close()
+    try:
+        verdict = None
+        while verdict not in ("crash", "hang"):
+            ours.send(case := pending.get_nowait())
+            start = time.monotonic()
+            try:
+                verdict, reason = ours.recv() if ours.poll(HANG_SECONDS) else ("hang", "")
+            except (EOFError, ConnectionError):
+                process.join()
+                verdict, reason = "crash", f"status {process.exitcode}"
+            verdicts[case.name] = verdict, reason, round(time.monotonic() - start, 2)
+    finally:
+        process.kill()
+        process.join()
+
+
+def run(cases, processes):
+    """Each case's verdict, its reason and its seconds, by name."""
+    pending, verdicts = queue.SimpleQueue(), {}
+    for case in cases:
+        pending.put(case)
+
+    def work(_):
+        try:
+            while True:
+                _work_through(pending, verdicts)
+        except queue.Empty:
+            pass
+
+    with ThreadPoolExecutor(processes) as pool:
+        list(pool.map(work, range(processes)))
+    return dict(sorted(verdicts.items()))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only the cases with such a name")
+    parser.add_argument("--json", type=Path, help="a file for every case's verdict")
+    options = parser.parse_args()
+    trtcy.Stream().close()  # without a GPU, say so once
+    cases = collect()
+    cases += filter(None, [with_weights(case) for case in cases])
+    cases = [case for case in cases if re.search(options.pattern, case.name)]
+    verdicts = run(cases, len(os.sched_getaffinity(0)))
+    if options.json:
+        options.json.write_text(json.dumps(verdicts, indent=0))
+    given, baked = collections.Counter(), collections.Counter()
+    for name, (verdict, reason, _) in verdicts.items():
+        (baked if name.endswith(WITH_WEIGHTS) else given)[verdict] += 1
+        if verdict in FAULTS:
+            print(f"{name}: {verdict} {reason}")
+    print(f"onnx {onnx.__version__}, as given: {dict(given)}; with weights: {dict(baked)}")
+    too_few = given["match"] + given["match within 1e-2"] < LEAST_MATCHES and not options.pattern
+    return too_few or any(verdict in given + baked for verdict in FAULTS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,128 @@
+"""The rewrites of operators, and ONNX's suite as far as it goes without a GPU."""
+
+import random
+import re
+from pathlib import Path
+
+import numpy
+import onnx
+import pytest
+from onnx import helper, parser
+from onnx.reference import ReferenceEvaluator
+
+import trtcy
+from tests import conformance, models, operators
+from trtcy import backend
+from trtcy.builder import graph
+from trtcy.builder.operators import _RANDOM, _REWRITES
+
+SAMPLE = 120
+
+
+def mended(model):
+    return onnx.load_from_string(
+        graph.for_tensorrt(graph.decode(model.SerializeToString(), ""), {}, "")
+    )
+
+
+def build_for(model, inputs):
+    network = trtcy.Network.from_onnx(model)
+    shapes = {
+        tensor.name: tuple(array.ravel().tolist()) if tensor.is_shape_tensor else array.shape
+        for tensor, array in zip(network.inputs, conformance.arrays(inputs), strict=True)
+    }
+    return trtcy.build(network, shapes=shapes, isolate=False)
+
+
+@pytest.fixture(scope="module")
+def suite():
+    return conformance.collect()
+
+
+@pytest.mark.parametrize("case", operators.CASES, ids=lambda case: case.name)
+def test_a_rewrite_means_the_same_and_builds(case):
+    model, expected = mended(case.model), operators.expected(case)
+    for node in model.graph.node:  # TensorRT has CastLike in any opset
+        if node.op_type == "CastLike":
+            to = helper.np_dtype_to_tensor_dtype(case.inputs[0].dtype)
+            node.CopyFrom(helper.make_node("Cast", node.input[:1], node.output, to=to))
+    results = backend.run_model(model, case.inputs, "CPU", cache=False)
+    conformance.check(results, expected, 2e-3, 1e-5)
+    assert build_for(case.model, case.inputs).line == "rtx"
+
+
+def test_a_sample_of_the_suite_builds_or_is_refused_by_name(suite):
+    built = 0
+    for case in random.Random(0).sample(suite, SAMPLE):
+        try:
+            built += bool(build_for(case.model, case.data_sets[0][0]))
+        except (trtcy.BuildError, trtcy.UnsupportedError) as error:
+            assert conformance.names_its_cause(error, case.model), case.name
+    assert built > SAMPLE // 3
+
+
+def test_attributes_of_later_opsets_are_written_out(suite):
+    later = [case for case in suite if re.search("crd_mode|nonpad_decode$", case.name)]
+    assert later
+    for case in later:
+        model, ((inputs, outputs),) = mended(case.model), case.data_sets
+        assert not {"SpaceToDepth", "Attention"} & {node.op_type for node in model.graph.node}
+        feed = {port.name: array for port, array in zip(model.graph.input, inputs, strict=True)}
+        conformance.check(ReferenceEvaluator(model).run(None, feed), outputs, 1e-3, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("opset", "node", "message"),
+    [
+        (
+            6,
+            "Add<broadcast=1, axis=0>(x, x)",
+            "Add node that gives 'y' .* broadcasts along an axis",
+        ),
+        (99, "Neg<twice=1>(x)", "Neg node .* attributes that TensorRT would ignore"),
+        (20, "RandomUniformLike(x)", "RandomUniformLike node .* same values"),
+        (20, "MaxPool<ceil_mode=1>(x)", "MaxPool node .* is malformed"),
+    ],
+)
+def test_refusals_name_the_node(opset, node, message):  # M4, M7
+    text = f'<ir_version: 8, opset_import: ["": {opset}]> g (float[2] x) => (float[2] y) {{ y = {node} }}'
+    with pytest.raises(trtcy.Error, match=message):
+        trtcy.Network.from_onnx(parser.parse_model(text))
+
+
+def test_refusals_name_the_type():
+    with pytest.raises(trtcy.BuildError, match="no int16, the type of 'x'"):
+        trtcy.build(models.graph([("Neg", "x", "y")], {"x": [2]}, {"y": [2]}, dtype="int16"))
+
+
+def test_a_loop_keeps_the_name_of_its_condition_and_is_rewritten_inside():  # M5
+    model = parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 20]>
+        g (bool go, float[3, 3] x) => (float[3, 3] y) <int64 count = {2}> {
+            y = Loop(count, go, x) <body = b (int64 i, bool c, float[3, 3] v) =>
+                (bool d, float[3, 3] w) { d = Identity(c) w = Trilu(v) }>
+        }""")
+    assert [tensor.name for tensor in trtcy.Network.from_onnx(model).inputs] == ["go", "x"]
+    assert "upper: int = 1" in onnx.printer.to_text(mended(model))
+
+
+def test_the_manual_lists_every_operator():
+    page = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+    assert [name for name in [*_REWRITES, *_RANDOM] if f"`{name}`" not in page] == []
+
+
+def test_the_backend_on_the_cpu():
+    x, b = models.values(2, 3), models.values(2, 3)
+    prepared = backend.prepare(models.pair(), "CPU")
+    for inputs in [x, b], {"b": b, "x": x}:
+        outputs = prepared.run(inputs)
+        numpy.testing.assert_array_equal([outputs[0], outputs["difference"]], [x + b, x - b])
+    for inputs in x, [x, b, b], {"x": x, "c": b}:
+        with pytest.raises(trtcy.ArgumentError, match=r"takes the inputs \['x', 'b'\]"):
+            prepared.run(inputs)
+    node = helper.make_node("Mul", ["p", "q"], ["r"])
+    numpy.testing.assert_array_equal(
+        backend.run_node(node, [x, b], "CPU", opset_version=20), [x * b]
+    )
+    assert backend.supports_device("CPU")
+    assert not backend.supports_device("TPU")

@@ -1,0 +1,32 @@
+"""Finds what TensorRT has refused, where its own words do not say. This imports onnx."""
+
+import re
+
+from trtcy import dtypes
+from trtcy.builder import graph
+from trtcy.builder.source import OnnxModel
+from trtcy.builder.splice import describe, graphs
+
+_SHOWN = 3
+
+
+def explain(model: OnnxModel, text: str) -> str:
+    """TensorRT's `text`, after the model's types that it lacks and the nodes that it hints at."""
+    lacking = (each for each in model.inputs + model.outputs if not dtypes.is_known(each.dtype))
+    causes = [f"TensorRT has no {each.dtype}, the type of {each.name!r}" for each in lacking]
+    if not causes and not re.match(r"node \d+ ", text):  # as the parser names one itself
+        causes = _suspects(model, text)
+    return "; ".join([*causes[:_SHOWN], text])
+
+
+def _suspects(model: OnnxModel, text: str) -> list[str]:
+    proto = graph.decode(model.content.data, model.label)
+    nodes = [node for each in graphs(proto.graph) for node in each.node if node.output]
+    # The parser names a layer after its node, else after that node's output, and may add a number.
+    words = {word.rstrip(".,:") for word in re.findall(r"[^\s\[\](){}]+", text)}
+    words |= {re.sub(r"^(node_of_|import)|_\d+$|/trtcy/.*", "", word) for word in words}
+    named = [node for node in nodes if words & {node.name or node.output[0], node.output[0]}]
+    of_kind = [node for node in nodes if node.op_type in words]
+    if suspects := [node for node in named if node.op_type in words] or named or of_kind:
+        return [f"see {describe(node)}" for node in suspects[:_SHOWN]]
+    return [f"it does not say which of {sorted({node.op_type for node in nodes})} is the cause"]
