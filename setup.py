@@ -31,6 +31,7 @@ def extension(source: Path) -> Extension:
             "-g0",
             "-fvisibility=hidden",
             "-Wno-invalid-offsetof",
+            *os.environ.get("TRTCY_CXXFLAGS", "").split(),  # last, so that they override these
         ],
     )
 

@@ -62,6 +62,7 @@ cdef extern from "trtcy/resources.hpp" namespace "trtcy" nogil:
         bool query() except +translate
         bool ended()
         void synchronize() except +translate
+        bool await_briefly(bool naps) except +translate
         void settle()
         float milliseconds_since(const OwnedEvent&) except +translate
 

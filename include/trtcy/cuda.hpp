@@ -3,8 +3,10 @@
 
 #include "trtcy/process.hpp"
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 struct CUctx_st;
@@ -105,24 +107,77 @@ struct Driver {
         return true;
     }
 
-    void check(int status, char const* action) const {
-        if (status != 0) fail(status, action);
-    }
-
-    [[noreturn]] [[gnu::noinline]] void fail(int status, std::string const& action) const {
+    std::string describe(int status) const {
         char const *name = nullptr, *text = nullptr;
         cuGetErrorName(status, &name);
         cuGetErrorString(status, &text);
-        throw Failure(status == kOutOfMemory ? "OutOfMemoryError" : "CudaError",
-                      action + " failed with " + (name ? name : "an unknown error") + " (" +
-                          std::to_string(status) + "): " + (text ? text : ""));
+        return std::string(name ? name : "an unknown error") + " (" + std::to_string(status) +
+               "): " + (text ? text : "");
     }
 };
 
+// The errors after which CUDA runs nothing more in the process: an uncorrectable or contained
+// memory error, a kernel that timed out or asserted, and one that faulted.
+inline bool is_sticky(int status) {
+    return status == 214 || status == 226 || status == 700 || status == 702 || status == 710 ||
+           (status >= 714 && status <= 719) || status == 721;
+}
+
+inline bool is_about_a_capture(int status) { return status >= 900 && status <= 908; }
+
 // A GPU's primary context. It is retained for the life of the process.
-struct Device {
+class Device {
+  public:
     Driver const* driver = nullptr;
     CUcontext context = nullptr;
+
+    // A failed call may have been meant to order or to await some work. So all work is awaited
+    // before the error is thrown, and no caller has to keep alive what it had lent to the GPU.
+    void check(int status, char const* action) const {
+        if (status == 0) return;
+        if (!is_sticky(status) && !is_about_a_capture(status)) quiesce();
+        fail(status, action);
+    }
+
+    [[noreturn]] [[gnu::noinline]] void fail(int status, std::string const& action) const {
+        note(status);
+        require_whole();
+        throw Failure(status == kOutOfMemory ? "OutOfMemoryError" : "CudaError",
+                      action + " failed with " + driver->describe(status));
+    }
+
+    void require_whole() const {
+        if (int const status = fault_.load(std::memory_order_relaxed)) {
+            throw Failure("CudaError",
+                          "a fault on the GPU has broken CUDA for this process, which must be "
+                          "restarted. The fault was " +
+                              driver->describe(status));
+        }
+    }
+
+    // Asks the driver, as only TensorRT or another library may have heard of a fault. The context
+    // must be current.
+    bool is_broken() const {
+        if (fault_) return true;
+        CUevent event;
+        int const status = driver->cuEventCreate(&event, /* disable timing */ 2);
+        status == 0 ? void(driver->cuEventDestroy(event)) : note(status);
+        return fault_;
+    }
+
+  private:
+    void note(int status) const {
+        if (is_sticky(status) && !fault_.exchange(status)) driver->process->on_fault();
+    }
+
+    [[gnu::noinline]] void quiesce() const {
+        CUcontext popped;
+        if (driver->cuCtxPushCurrent(context) != 0) return;
+        note(driver->cuCtxSynchronize());
+        driver->cuCtxPopCurrent(&popped);
+    }
+
+    mutable std::atomic<int> fault_{0};
 };
 
 // Makes a device's context current, and restores the thread's own afterwards.
@@ -132,9 +187,9 @@ class Current {
         if (!device) return;
         Driver const& driver = *device->driver;
         CUcontext before = nullptr;
-        driver.check(driver.cuCtxGetCurrent(&before), "cuCtxGetCurrent");
+        device->check(driver.cuCtxGetCurrent(&before), "cuCtxGetCurrent");
         if (before == device->context) return;
-        driver.check(driver.cuCtxPushCurrent(device->context), "cuCtxPushCurrent");
+        device->check(driver.cuCtxPushCurrent(device->context), "cuCtxPushCurrent");
         pushed_ = &driver;
     }
     ~Current() {
@@ -157,26 +212,45 @@ class Relaxed {
 
   private:
     void exchange() {
-        if (device_) device_->driver->cuThreadExchangeStreamCaptureMode(&mode_);
+        if (device_ && device_->driver->cuThreadExchangeStreamCaptureMode(&mode_) != 0) {
+            device_ = nullptr;  // there is nothing to restore
+        }
     }
 
     Device const* device_;
     int mode_ = kCaptureRelaxed;
 };
 
+// Runs a deleter in a device's context. It has no second chance, so it takes one now if the context
+// could not be made current.
+template <class Destroy>
+void destroy_on(Device const* device, Destroy&& destroy) {
+    std::optional<Current> current;
+    try {
+        current.emplace(device);
+    } catch (Failure const&) {
+        current.emplace(device);
+    }
+    Relaxed relaxed(device);
+    destroy();
+}
+
 // Everything that a call to the driver needs around it.
 class Use {
   public:
     explicit Use(Device const* device)
-        : driver_(*device->driver), call_(*driver_.process), current_(device) {}
-    Driver const* operator->() const { return &driver_; }
+        : device_(*device), call_(*device->driver->process), current_(device) {
+        device->require_whole();
+    }
+    Driver const* operator->() const { return device_.driver; }
+    void check(int status, char const* action) const { device_.check(status, action); }
 
   private:
-    Driver const& driver_;
+    Device const& device_;
     Process::Call call_;
     Current current_;
 };
 
-#define TRTCY_CUDA(use, name, ...) (use)->check((use)->name(__VA_ARGS__), #name)
+#define TRTCY_CUDA(use, name, ...) (use).check((use)->name(__VA_ARGS__), #name)
 
 }  // namespace trtcy

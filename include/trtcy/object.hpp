@@ -28,13 +28,18 @@ class Object {
         Process::Call call;
         Current current;
         Log::Watch watch;
+        Device const* device;
 
         explicit Scope(Object const& object)
             : call(*object.library_->process),
               current(object.device_),
-              watch(object.library_->log) {}
+              watch(object.library_->log),
+              device(object.device_) {
+            if (device) device->require_whole();
+        }
 
         [[noreturn]] void fail(char const* label) const {
+            if (device && device->is_broken()) device->require_whole();
             std::string const text = watch.text();
             throw Failure("LibraryError",
                           std::string(label) + " failed" + (text.empty() ? "" : ": " + text));
@@ -95,10 +100,11 @@ class Object {
     Child own(void* object, std::shared_ptr<void> kept = {}, int destructor_slot = 0) const {
         // It holds `kept` too, as it may run at exit, after the deleter is gone.
         auto destroy = [object, device = device_, destructor_slot, kept] {
-            Current current(device);
-            Relaxed relaxed(device);
-            void* destructor = (*static_cast<void***>(object))[destructor_slot + 1];
-            reinterpret_cast<void (*)(void*)>(destructor)(object);
+            destroy_on(device, [&] {
+                if (device && device->is_broken()) return void(new auto(kept));  // both stay for good
+                void* destructor = (*static_cast<void***>(object))[destructor_slot + 1];
+                reinterpret_cast<void (*)(void*)>(destructor)(object);
+            });
         };
         Process* process = library_->process;
         uint64_t const ticket = device_ ? process->remember(destroy) : 0;

@@ -8,6 +8,8 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -57,7 +59,7 @@ class Process {
             try {
                 deleter();
             } catch (std::exception const&) {
-                // Only a broken CUDA context gets here, and every later call reports that.
+                // A failed call has awaited all work. If CUDA is broken, each later call says so.
             }
             if (held) PyEval_RestoreThread(own);
         }
@@ -77,6 +79,12 @@ class Process {
     }
 
     void on_cuda_start() { uses_cuda_ = true; }
+
+    // TensorRT's objects are not destroyed on a broken CUDA context, so its threads never stop. They
+    // must not meet its static destructors, and so the process leaves before those run.
+    void on_fault() {
+        ::on_exit([](int status, void*) { std::fflush(nullptr), _exit(status); }, nullptr);
+    }
 
     void on_fork() {
         forked_ = uses_cuda_.load();

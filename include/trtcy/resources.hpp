@@ -4,7 +4,9 @@
 #include "trtcy/cuda.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <memory>
+#include <thread>
 
 namespace trtcy {
 
@@ -21,11 +23,8 @@ class Resource {
     void own(Device const* device, Handle handle, Destroy destroy) {
         device_ = device;
         self_ = {handle, [device, destroy](Handle self) {
-                     device->driver->process->dispose([&] {
-                         Current current(device);
-                         Relaxed relaxed(device);
-                         destroy(self);
-                     });
+                     device->driver->process->dispose(
+                         [&] { destroy_on(device, [&] { destroy(self); }); });
                  }};
     }
 
@@ -34,7 +33,7 @@ class Resource {
 };
 
 inline bool finished(Use const& cuda, int status, char const* action) {
-    if (status != kNotReady) cuda->check(status, action);
+    if (status != kNotReady) cuda.check(status, action);
     return status == 0;
 }
 
@@ -96,7 +95,7 @@ inline void synchronize(Device const* device, CUstream stream) {
 inline void synchronize_device(Device const* device) {
     Use cuda(device);
     Relaxed relaxed(device);
-    cuda->check(cuda->cuCtxSynchronize(), "cuCtxSynchronize");
+    cuda.check(cuda->cuCtxSynchronize(), "cuCtxSynchronize");
 }
 
 // Whether the GPU reaches this host memory at the same address. It must lie within one pinned
@@ -106,7 +105,7 @@ inline bool is_pinned(Device const* device, char const* data, size_t size) {
     Use cuda(device);
     auto const ask = [&](void* answer, int attribute) {
         int const status = cuda->cuPointerGetAttribute(answer, attribute, data);
-        if (status != kInvalidValue) cuda->check(status, "cuPointerGetAttribute");
+        if (status != kInvalidValue) cuda.check(status, "cuPointerGetAttribute");
         return status == 0;
     };
     char const *on_device, *start;
@@ -162,7 +161,7 @@ struct OwnedEvent : Resource<CUevent> {
         Relaxed relaxed(device_);
         return finished(cuda, cuda->cuEventQuery(get()), "cuEventQuery");
     }
-    // As `query`, but a broken CUDA context, which runs nothing any more, counts as an end.
+    // As `query`, but a failure counts as an end, as no work outlasts one.
     bool ended() const noexcept {
         try {
             return !*this || query();
@@ -174,6 +173,18 @@ struct OwnedEvent : Resource<CUevent> {
         Use cuda(device_);
         Relaxed relaxed(device_);
         TRTCY_CUDA(cuda, cuEventSynchronize, get());
+    }
+    // As `synchronize`, but false after some milliseconds. It spins as the driver does, or with
+    // `naps` leaves the core to others.
+    bool await_briefly(bool naps) const {
+        auto const end = std::chrono::steady_clock::now() + std::chrono::milliseconds(20);
+        Use cuda(device_);
+        Relaxed relaxed(device_);
+        while (!finished(cuda, cuda->cuEventQuery(get()), "cuEventQuery")) {
+            if (std::chrono::steady_clock::now() > end) return false;
+            naps ? void(usleep(100)) : std::this_thread::yield();
+        }
+        return true;
     }
     // As `synchronize`, for a destructor.
     void settle() const noexcept {
@@ -194,7 +205,7 @@ class Memory : public Resource<void*> {
         Relaxed relaxed(device);
         void* data;
         if (int status = cuda->cuMemAlloc(&data, std::max<size_t>(size, 1))) {
-            cuda->fail(status, "allocating " + std::to_string(size) + " bytes of device memory");
+            device->fail(status, "allocating " + std::to_string(size) + " bytes of device memory");
         }
         return Memory(device, data, size, cuda->cuMemFree);
     }
@@ -207,7 +218,7 @@ class Memory : public Resource<void*> {
         void* data;
         if (int status =
                 cuda->cuMemAllocFromPoolAsync(&data, std::max<size_t>(size, 1), pool, stream)) {
-            cuda->fail(status, "allocating " + std::to_string(size) + " bytes of device memory");
+            device->fail(status, "allocating " + std::to_string(size) + " bytes of device memory");
         }
         auto const free = cuda->cuMemFreeAsync;
         return Memory(device, data, size, [=](void* self) { free(self, release); });
@@ -219,7 +230,7 @@ class Memory : public Resource<void*> {
         Relaxed relaxed(device);
         unsigned const flags = /* portable and mapped */ 3 | (writable ? 0 : /* read-only */ 8);
         if (int status = cuda->cuMemHostRegister(data, size, flags)) {
-            cuda->fail(status, "pinning " + std::to_string(size) + " bytes");
+            device->fail(status, "pinning " + std::to_string(size) + " bytes");
         }
         return Memory(device, data, size, cuda->cuMemHostUnregister);
     }
@@ -230,7 +241,7 @@ class Memory : public Resource<void*> {
         Relaxed relaxed(device);
         void* data;
         if (int status = cuda->cuMemHostAlloc(&data, size, /* portable and mapped */ 3)) {
-            cuda->fail(status, "allocating " + std::to_string(size) + " bytes of pinned memory");
+            device->fail(status, "allocating " + std::to_string(size) + " bytes of pinned memory");
         }
         return Memory(device, data, size, cuda->cuMemFreeHost);
     }

@@ -52,15 +52,15 @@ class Timeline {
         return end();
     }
 
-    // Blocks until the work so far has ended.
+    // Blocks until the work so far has ended. If that fails during a capture, no device-wide wait
+    // has made up for it, so it is tried again.
     void drain() {
-        if (state_ == kUnmarked && last_ == side()) {
-            synchronize(device_, last_);
-        } else if (state_ != kIdle) {
-            mark();
-            done_.synchronize();
+        try {
+            await();
+        } catch (Failure const&) {
+            await();
+            throw;
         }
-        state_ = kIdle;
     }
 
     // Drains if that is still possible, and frees the stream and the events.
@@ -94,6 +94,16 @@ class Timeline {
     }
 
   private:
+    void await() {
+        if (state_ == kUnmarked && last_ == side()) {
+            synchronize(device_, last_);
+        } else if (state_ != kIdle) {
+            mark();
+            done_.synchronize();
+        }
+        state_ = kIdle;
+    }
+
     enum { kIdle, kUnmarked, kMarked } state_ = kIdle;
     Device const* device_ = nullptr;
     CUstream last_ = nullptr;

@@ -50,6 +50,7 @@ def _compile():
     if library.exists() and library.stat().st_mtime > max(p.stat().st_mtime for p in sources):
         return
     compiler = [os.environ.get("CXX", "c++"), "-std=c++17", "-O1", "-shared", "-fPIC", "-pthread"]
+    compiler += os.environ.get("TRTCY_CXXFLAGS", "").split()
     cuda = BUILT / "libcuda.so.1"
     soname, rpath = "-Wl,-soname,libcuda.so.1", "-Wl,-rpath,$ORIGIN"
     subprocess.run([*compiler, HERE / "driver.cpp", soname, "-o", cuda], check=True)
@@ -67,6 +68,7 @@ def _compile():
 def driver():
     library = ctypes.CDLL(str(BUILT / "libcuda.so.1"))
     library.standin_count.restype = ctypes.c_long
+    library.standin_failed_in_turn.restype = ctypes.c_char_p
     return library
 
 
@@ -76,6 +78,20 @@ def fail(function, status=1, skip=0, times=1):
     For TensorRT, status 2 logs an error but lets the call succeed.
     """
     driver().standin_fail(function.encode(), status, skip, times)
+
+
+def fail_in_turn(turn, status):
+    """Let that many calls of any kind pass, on any thread, and fail the next; 700 is sticky.
+
+    A `turn` of -1 fails none. Returns how many calls the last order had still to let pass.
+    """
+    return driver().standin_fail_in_turn(ctypes.c_long(turn), status)
+
+
+def failed_in_turn():
+    """The name of the call that failed, or `None` if its turn has not come."""
+    name = driver().standin_failed_in_turn()
+    return name and name.decode()
 
 
 def stop_failing():

@@ -18,6 +18,7 @@
 #include <set>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -63,6 +64,9 @@ struct State {
     std::vector<Point> frees;  // queued, and behind a stall
     uint64_t tickets = 0;
     int sticky = 0;
+    long calls_until_turn = -1;
+    int turn_status = 0;
+    char const* failed_in_turn = nullptr;
 }& state = *new State;
 
 thread_local std::vector<intptr_t> contexts;  // a context is its GPU's ordinal plus one
@@ -74,6 +78,16 @@ using Clock = std::chrono::steady_clock;
     if (int status = standin::injected(__func__)) return status; \
     if (contexts.empty()) return kNoContext;                \
     if (state.sticky) return state.sticky
+
+// For a call that works without a context, or in a broken one.
+#define MAY_FAIL if (int status = standin::turn(__func__)) return status
+
+// For a call that lets go of something. Its failure is one of earlier work, and it still lets go.
+#define RELEASE(result)                         \
+    Lock lock(state.mutex);                     \
+    if (contexts.empty()) return kNoContext;    \
+    if (state.sticky) return state.sticky;      \
+    return result, standin::injected(__func__)
 
 std::shared_ptr<Stream> find(void* handle) {
     if (uintptr_t(handle) <= 2) {
@@ -187,35 +201,35 @@ int destroy(T* handle, char const* counter) {
     Lock lock(state.mutex);
     delete handle;
     standin::count(counter, -1);
-    return kOk;
+    return standin::turn("a destructor");
 }
 
 int cuInit(unsigned) { return standin::injected(__func__); }
-int cuDriverGetVersion(int* version) { return *version = 13000, kOk; }
-int cuDeviceGetCount(int* count) { return *count = 2, kOk; }
-int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, kOk; }
-int cuDeviceGetName(char* name, int, int) { return std::strcpy(name, "Stand-in GPU"), kOk; }
-int cuDeviceGetUuid(char* uuid, int device) { return std::memset(uuid, device + 1, 16), kOk; }
-int cuDeviceTotalMem(size_t* bytes, int) { return *bytes = size_t{8} << 30, kOk; }
-int cuDeviceGetAttribute(int* value, int, int) { return *value = 8, kOk; }
-int cuDevicePrimaryCtxRetain(intptr_t* context, int device) { return *context = device + 1, kOk; }
-int cuCtxGetCurrent(intptr_t* context) { return *context = contexts.empty() ? 0 : contexts.back(), kOk; }
-int cuCtxGetDevice(int* device) { return contexts.empty() ? kNoContext : (*device = contexts.back() - 1, kOk); }
-int cuCtxPushCurrent(intptr_t context) { return contexts.push_back(context), kOk; }
-int cuCtxPopCurrent(intptr_t* context) { return *context = contexts.back(), contexts.pop_back(), kOk; }
+int cuDriverGetVersion(int* version) { MAY_FAIL; return *version = 13000, kOk; }
+int cuDeviceGetCount(int* count) { MAY_FAIL; return *count = 2, kOk; }
+int cuDeviceGet(int* device, int ordinal) { MAY_FAIL; return *device = ordinal, kOk; }
+int cuDeviceGetName(char* name, int, int) { MAY_FAIL; return std::strcpy(name, "Stand-in GPU"), kOk; }
+int cuDeviceGetUuid(char* uuid, int device) { MAY_FAIL; return std::memset(uuid, device + 1, 16), kOk; }
+int cuDeviceTotalMem(size_t* bytes, int) { MAY_FAIL; return *bytes = size_t{8} << 30, kOk; }
+int cuDeviceGetAttribute(int* value, int, int) { MAY_FAIL; return *value = 8, kOk; }
+int cuDevicePrimaryCtxRetain(intptr_t* context, int device) { MAY_FAIL; return *context = device + 1, kOk; }
+int cuCtxGetCurrent(intptr_t* context) { MAY_FAIL; return *context = contexts.empty() ? 0 : contexts.back(), kOk; }
+int cuCtxGetDevice(int* device) { MAY_FAIL; return contexts.empty() ? kNoContext : (*device = contexts.back() - 1, kOk); }
+int cuCtxPushCurrent(intptr_t context) { MAY_FAIL; return contexts.push_back(context), kOk; }
+int cuCtxPopCurrent(intptr_t* context) { return *context = contexts.back(), contexts.pop_back(), standin::turn(__func__); }
 int cuGetErrorName(int, char const** name) { return *name = "CUDA_ERROR_STAND_IN", kOk; }
 int cuGetErrorString(int, char const** text) { return *text = "a stand-in failure", kOk; }
-int cuThreadExchangeStreamCaptureMode(int*) { return kOk; }
+int cuThreadExchangeStreamCaptureMode(int*) { return standin::turn(__func__); }
 int cuCtxSynchronize();
 int cuModuleLoadData(intptr_t* module, void const*) { return *module = 1, cuCtxSynchronize(); }
-int cuModuleGetFunction(intptr_t* function, void*, char const*) { return *function = 1, kOk; }
+int cuModuleGetFunction(intptr_t* function, void*, char const*) { MAY_FAIL; return *function = 1, kOk; }
 
 int cuMemAlloc(void** data, size_t size) { ENTER; return allocate(data, size, "device_bytes"); }
 int cuMemHostAlloc(void** data, size_t size, unsigned) { ENTER; return allocate(data, size, "pinned_bytes"); }
-int cuMemFree(void* data) { ENTER; return release(data); }
-int cuMemFreeHost(void* data) { ENTER; return release(data); }
-int cuMemPoolCreate(intptr_t* pool, void const*) { return *pool = 1, kOk; }
-int cuMemPoolSetAttribute(void*, int, void*) { return kOk; }
+int cuMemFree(void* data) { RELEASE(release(data)); }
+int cuMemFreeHost(void* data) { RELEASE(release(data)); }
+int cuMemPoolCreate(intptr_t* pool, void const*) { MAY_FAIL; return *pool = 1, kOk; }
+int cuMemPoolSetAttribute(void*, int, void*) { return standin::turn(__func__); }
 // The memory is not there until the stream gets to it.
 int cuMemAllocFromPoolAsync(char** data, size_t size, void*, void* stream) {
     ENTER;
@@ -223,12 +237,11 @@ int cuMemAllocFromPoolAsync(char** data, size_t size, void*, void* stream) {
     return push(stream, {[at = *data, size] { return std::memset(at, 0x7b, size), kOk; }});
 }
 // Unlike other work, this runs as early as it can.
-int cuMemFreeAsync(void* data, void* stream) {
-    ENTER;
+void free_async(void* data, void* stream) {
     push(stream, {[=] { return release(data); }});
     if (!reach(end_of(find(stream)))) state.frees.push_back(end_of(find(stream)));
-    return kOk;
 }
+int cuMemFreeAsync(void* data, void* stream) { RELEASE(free_async(data, stream)); }
 int cuMemHostRegister(char* data, size_t size, unsigned) {
     ENTER;
     auto const next = state.memory.lower_bound(data);
@@ -238,9 +251,7 @@ int cuMemHostRegister(char* data, size_t size, unsigned) {
     return kOk;
 }
 int cuMemHostUnregister(char* data) {
-    ENTER;
-    standin::count("registered_bytes", -long(state.memory.at(data).first));
-    return state.memory.erase(data), kOk;
+    RELEASE((standin::count("registered_bytes", -long(state.memory.at(data).first)), state.memory.erase(data)));
 }
 int cuPointerGetAttribute(uintptr_t* value, int attribute, char* data) {
     ENTER;
@@ -285,12 +296,8 @@ int cuStreamCreate(void** handle, unsigned non_blocking) {
     standin::count("streams", 1);
     return kOk;
 }
-int cuStreamDestroy(void* stream) {
-    ENTER;
-    reach(end_of(find(stream)));  // its work still runs
-    state.streams.erase(stream);
-    standin::count("streams", -1);
-    return kOk;
+int cuStreamDestroy(void* stream) {  // its work still runs
+    RELEASE((reach(end_of(find(stream))), state.streams.erase(stream), standin::count("streams", -1)));
 }
 int cuStreamGetCtx(void* stream, intptr_t* context) { ENTER; return *context = find(stream)->context, kOk; }
 int cuStreamQuery(void* stream) {
@@ -327,10 +334,11 @@ int cuStreamBeginCapture(void* handle, int) {
     return kOk;
 }
 int cuStreamEndCapture(void* handle, Graph** graph) {
-    ENTER;
+    Lock lock(state.mutex);
     auto captured = std::move(find(handle)->capture);
     standin::count("captures", -1);
     *graph = nullptr;
+    if (int status = standin::injected(__func__) ?: state.sticky) return status;
     return find(handle)->invalidated ? kInvalidated : make(graph, "graphs", *captured);
 }
 int cuStreamIsCapturing(void* stream, int* status) { ENTER; return *status = bool(find(stream)->capture), kOk; }
@@ -342,9 +350,11 @@ int cuStreamGetCaptureInfo(void* stream, int* status, uint64_t* id, Graph** grap
     return *status = find(stream)->invalidated ? 2 : 1, kOk;
 }
 int cuUserObjectCreate(std::shared_ptr<void>** object, void* data, void (*destroy)(void*), unsigned, unsigned) {
+    MAY_FAIL;
     return *object = new std::shared_ptr<void>(data, destroy), kOk;
 }
 int cuGraphRetainUserObject(Graph* graph, std::shared_ptr<void>* object, unsigned, unsigned) {
+    MAY_FAIL;
     graph->user_objects.push_back(*object);
     return delete object, kOk;
 }
@@ -354,6 +364,7 @@ int cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, uint64_t) {
 }
 std::atomic<long> extra_nodes;
 int cuGraphGetNodes(Graph* graph, void*, size_t* count) {
+    MAY_FAIL;
     return *count = graph->size() + extra_nodes, kOk;
 }
 int cuGraphDestroy(Graph* graph) { return destroy(graph, "graphs"); }
@@ -379,9 +390,18 @@ int cuGraphExecKernelNodeSetParams(Graph* graph, intptr_t node, KernelParameters
 
 namespace standin {
 
+int turn(char const* function) {
+    Lock lock(state.mutex);
+    if (state.calls_until_turn < 0 || state.calls_until_turn-- > 0) return kOk;
+    state.failed_in_turn = function;
+    if (state.turn_status == kIllegalAddress) state.sticky = kIllegalAddress;
+    return state.turn_status;
+}
+
 int injected(char const* function) {
     Lock lock(state.mutex);
     ++state.counters[function];
+    if (int status = turn(function)) return status;
     auto found = state.failures.find(function);
     if (found == state.failures.end() || found->second.skip-- > 0) return kOk;
     int const status = found->second.status;
@@ -463,6 +483,16 @@ int standin_free(void* data) {
 void standin_fail(char const* function, int status, int skip, int times) {
     Lock lock(state.mutex);
     state.failures[function] = {status, skip, times};
+}
+
+long standin_fail_in_turn(long turn, int status) {
+    Lock lock(state.mutex);
+    return state.turn_status = status, std::exchange(state.calls_until_turn, turn);
+}
+
+char const* standin_failed_in_turn() {
+    Lock lock(state.mutex);
+    return state.failed_in_turn;
 }
 
 void standin_stop_failing() {

@@ -8,6 +8,8 @@ namespace standin {
 
 // Counts a call, and gives the status that a test asked it to fail with, or 0.
 int injected(char const* function);
+// The status to fail with, if it is this call's turn among all calls; else 0.
+int turn(char const* function);
 // Adjusts a counter that the tests read, such as that of the live engines.
 void count(char const* name, long change);
 

@@ -79,7 +79,20 @@ struct Method {
     char const* name;
     void* function;
     template <class Lambda>
-    Method(char const* name, Lambda lambda) : name(name), function(reinterpret_cast<void*>(+lambda)) {}
+    Method(char const* name, Lambda lambda) : name(name), function(failing_in_turn<Lambda>(name, +lambda)) {}
+
+    // In its turn, a method reports an error and gives null, false or zero.
+    template <class Unique, class Result, class Self, class... Arguments>
+    static void* failing_in_turn(char const* name, Result (*method)(Self*, Arguments...)) {
+        static auto const real = method;
+        static auto const label = name;
+        if (real != method) std::abort();  // two functions of one type
+        return reinterpret_cast<void*>(+[](Self* self, Arguments... arguments) -> Result {
+            if (!turn(label)) return real(self, arguments...);
+            self->error(std::string("injected failure in ") + label);
+            return Result();
+        });
+    }
 };
 
 template <class T>
@@ -174,10 +187,10 @@ void* createInferRuntime_INTERNAL(void* given, int32_t) {
 
 void* createInferBuilder_INTERNAL(void* given, int32_t) {
     if (!logger) logger = given;
-    return new_builder();
+    return turn(__func__) ? nullptr : new_builder();
 }
 
-void* createInferRefitter_INTERNAL(Engine* engine, void*, int32_t) { return new_refitter(engine); }
-void* createNvOnnxParserRefitter_INTERNAL(Refitter* refitter, void*, int) { return new_parser_refitter(refitter); }
-void* createNvOnnxParser_INTERNAL(Definition* network, void*, int) { return new_parser(network); }
+void* createInferRefitter_INTERNAL(Engine* engine, void*, int32_t) { return turn(__func__) ? nullptr : new_refitter(engine); }
+void* createNvOnnxParserRefitter_INTERNAL(Refitter* refitter, void*, int) { return turn(__func__) ? nullptr : new_parser_refitter(refitter); }
+void* createNvOnnxParser_INTERNAL(Definition* network, void*, int) { return turn(__func__) ? nullptr : new_parser(network); }
 }

@@ -7,6 +7,7 @@ from trtcy.abi._process cimport process
 from trtcy.driver._device_pool cimport pool_of
 from trtcy.driver._leases cimport hand_over
 from trtcy.driver._stream cimport refuse_capture
+from trtcy.driver._wait cimport await_event
 
 from trtcy.errors import CudaError, Error
 
@@ -35,7 +36,7 @@ cdef class DeviceStorage:
             with nogil:
                 synchronize_device(self.pool.device.native)
         elif self.pool.handle == NULL:  # it is freed at once
-            self.synchronize()
+            mark(self.pool.device, self.pool.release.get()).settle()
         return 0
 
     cdef int begin_use(self, CUstream stream) except -1:
@@ -70,8 +71,7 @@ cdef class DeviceStorage:
             self.begin_use(stream)
             event = mark(self.pool.device, stream)
         if event:
-            with nogil:
-                event.synchronize()
+            await_event(event)
         return 0
 
     cdef int lend(self, CUstream stream, bint lasting) except -1:

@@ -27,6 +27,8 @@ def _suspects(model: OnnxModel, text: str) -> list[str]:
     words |= {re.sub(r"^(node_of_|import)|_\d+$|/trtcy/.*", "", word) for word in words}
     named = [node for node in nodes if words & {node.name or node.output[0], node.output[0]}]
     of_kind = [node for node in nodes if node.op_type in words]
-    if suspects := [node for node in named if node.op_type in words] or named or of_kind:
+    both = [node for node in named if node.op_type in words]
+    readers = [node for node in nodes if len(nodes) == 1 or words & {*filter(None, node.input)}]
+    if suspects := both or named or of_kind or readers:
         return [f"see {describe(node)}" for node in suspects[:_SHOWN]]
     return [f"it does not say which of {sorted({node.op_type for node in nodes})} is the cause"]

@@ -75,8 +75,14 @@ def _value(attribute: onnx.AttributeProto) -> object:
 def _write_out(model: onnx.ModelProto, operators: list[str], label: str) -> onnx.ModelProto:
     """Replace some operators with the graphs that define them, where ONNX has such."""
     functions = [("", operator) for operator in operators]
+    for graph in graphs(model.graph):  # a definition may depend on the inputs' types
+        graph.value_info.extend(
+            onnx.helper.make_tensor_value_info(each.name, each.data_type, each.dims)
+            for each in graph.initializer
+        )
     try:
-        return onnx.inliner.inline_selected_functions(model, functions, False, True)
+        typed = onnx.shape_inference.infer_shapes(model)
+        return onnx.inliner.inline_selected_functions(typed, functions, False, True)
     except Exception as error:  # onnx's errors have no common base
         raise BuildError(f"cannot rewrite the {operators} nodes of {label}: {error}") from None
 

@@ -1,11 +1,12 @@
 """Streams and events, and the streams of other libraries."""
 
 cimport cython
-from cuda cimport belongs_to, is_capturing, query, synchronize
+from cuda cimport belongs_to, is_capturing, query
 from libc.stdint cimport uintptr_t
 
 from trtcy.driver._device cimport get_device
 from trtcy.driver._leases cimport sweep
+from trtcy.driver._wait cimport await_event
 
 from trtcy.errors import ArgumentError, ClosedError, UnsupportedError
 
@@ -48,8 +49,11 @@ cdef class Stream:
     def synchronize(self) -> None:
         """Wait for all queued work, without the GIL."""
         cdef OwnedStream stream = self.open()
+        cdef OwnedEvent end = OwnedEvent.create(self._device.native, False)
+        refuse_capture(self._device, stream.get())
         with nogil:
-            synchronize(self._device.native, stream.get())
+            end.record(stream.get())
+        await_event(end)
         sweep()
 
     def wait_event(self, Event event not None) -> None:
@@ -107,9 +111,7 @@ cdef class Event:
 
     def synchronize(self) -> None:
         """Wait for the recorded work, without the GIL."""
-        cdef OwnedEvent event = self.open()
-        with nogil:
-            event.synchronize()
+        await_event(self.open())
         sweep()
 
     def elapsed_time(self, Event end not None) -> float:

@@ -9,6 +9,7 @@ from libcpp.vector cimport vector
 from posix.unistd cimport getpid
 
 from trtcy.abi._process cimport process
+from trtcy.driver._wait cimport await_event
 
 import logging
 import threading
@@ -109,8 +110,7 @@ cdef class Work:
         error = None
         if event:
             try:
-                with nogil:
-                    event.synchronize()
+                await_event(event)
             except CudaError as failure:
                 error = failure
         for earlier in self.after:

@@ -133,8 +133,7 @@ def _apply(survey: _Survey, whole: Weights, change: Weights, graph: "OnnxWeights
             "a refit from the ONNX model gives them all"
         )
     with core.gate:
-        staging.commit()
-        core.weights = whole
+        staging.commit(whole)
 
 
 def _stage_graph(

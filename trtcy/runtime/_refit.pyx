@@ -74,8 +74,11 @@ cdef class Refit:
         finally:
             library.flush_log()
 
-    def commit(self) -> None:
-        """Wait for the GPU, and apply what is staged. The caller holds the engine's gate."""
+    def commit(self, weights) -> None:
+        """Wait for the GPU, and apply what is staged. The caller holds the engine's gate.
+
+        `weights` is noted here, where Ctrl-C cannot come between the two.
+        """
         gate = self.core.gate
         with self.core.kernels_lock:
             with nogil:
@@ -85,6 +88,6 @@ cdef class Refit:
                 with nogil:
                     self.native.refitCudaEngine()
                     synchronize_device(self.core.device.native)
-                gate.obstacle = None
+                gate.obstacle, self.core.weights = None, weights
             finally:
                 self.core.library.flush_log()
