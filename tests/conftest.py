@@ -32,6 +32,12 @@ def pytest_addoption(parser):
         metavar="VERSION",
         help="run tests/device on the stand-ins, in this TensorRT version's layout",
     )
+    parser.addoption(
+        "--stride",
+        type=int,
+        default=1,
+        help="fail only every so many calls in turn, which is quicker",
+    )
 
 
 def pytest_configure(config):

@@ -1,7 +1,7 @@
 """Runs a scenario on the stand-ins while its first, its second, then each later call fails.
 
-`python -m tests.failures SCENARIO STATUS FOLDER` forks a process for each turn, so that it
-starts CUDA afresh and a crash spoils no other. It prints the number of turns.
+`python -m tests.failures SCENARIO STATUS FOLDER STRIDE` forks a process for each turn, so that
+it starts CUDA afresh and a crash spoils no other. It prints the number of turns.
 """
 
 import faulthandler
@@ -58,9 +58,7 @@ class Trial:
         return trtcy.load(self.folder / name, cache=False)
 
     def check(self, result, expected):
-        if not self.is_broken():  # or torch would raise
-            assert_equal(result, expected)
-        elif isinstance(result, numpy.ndarray):
+        if not self.is_broken() or isinstance(result, numpy.ndarray):  # or torch would raise
             assert_equal(result, expected)
         else:
             trtcy.Stream()
@@ -114,7 +112,12 @@ def call_with_own_arrays(trial):
 
 
 def call_with_late_shapes(trial):
-    reshape, nonzero, x, many = trial.load("reshape"), trial.load("nonzero"), values(12), values(3000)
+    reshape, nonzero, x, many = (
+        trial.load("reshape"),
+        trial.load("nonzero"),
+        values(12),
+        values(3000),
+    )
     for shape in (3, 4), (2, 6):
         trial.check(trial(reshape, x, shape), -x.reshape(shape))
     trial.check(trial(nonzero, many)[0], numpy.array(many.nonzero()))
@@ -241,7 +244,7 @@ def take_turn(scenario, trial):
     return 0 if standins.failed_in_turn() else PAST_THE_END
 
 
-def main(name, status, folder, first=0, step=1):
+def main(name, status, folder, stride):
     logging.disable()
     # Once, and not in each turn:
     import numpy.testing
@@ -252,7 +255,7 @@ def main(name, status, folder, first=0, step=1):
     assert trtcy.load and numpy.testing
     gc.freeze()
     failed = 0
-    for turn in itertools.count(int(first), int(step)):
+    for turn in itertools.count(0, int(stride)):
         if os.fork() == 0:
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
             try:

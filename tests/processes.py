@@ -37,6 +37,12 @@ def command(*arguments, **extra):
     return run("import runpy; runpy.run_module('trtcy', run_name='__main__')", *arguments, **extra)
 
 
+def compile_cpp(source, output, *flags):
+    compiler = [os.environ.get("CXX", "c++"), "-x", "c++", "-", "-x", "none", *flags, "-o", output]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    return output
+
+
 def eventually(condition, seconds=30):
     """Poll until `condition()` is true, and return its last value."""
     deadline = time.monotonic() + seconds

@@ -5,6 +5,7 @@ a damaged entry is a miss, and a folder that cannot be written costs a warning.
 """
 
 import contextlib
+import hashlib
 import json
 import logging
 import os
@@ -31,6 +32,12 @@ logger = logging.getLogger("trtcy")
 def digest(data: bytes | memoryview) -> str:
     """A fingerprint of `data`."""
     return xxhash.xxh3_128_hexdigest(data)
+
+
+def file_digest(path: Path) -> str:
+    """A fingerprint of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def entry_name(kind: str, *ingredients: object) -> str:
@@ -98,6 +105,11 @@ class Cache:
                 payload = make()
                 self.put(name, payload)
             return payload
+
+    def clear(self) -> None:
+        """Delete every entry. Other processes may go on using the folder."""
+        for path in self.folder.glob("[!.]*.*") if self.folder else ():
+            path.unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def _lock(self, name: str) -> Iterator[None]:

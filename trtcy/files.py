@@ -1,17 +1,29 @@
 """Reading and writing model files, and naming the files that are mistaken for them."""
 
 import contextlib
+import functools
 import os
 import re
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from trtcy.errors import ArgumentError, Error
 
 FileSource = str | os.PathLike[str] | bytes | bytearray | memoryview
+_Peek = Callable[[int, int], bytes]  # that many bytes, from that offset
 
-HEAD_BYTES = 256
+ONNX_LIMIT = (2 << 30) - 1  # protobuf's
+PLAN_LIMIT = 512 << 30
+METADATA_LIMIT = 16 << 20
+TOO_LARGE = "is past the limit of 2 GiB for ONNX; save it with save_as_external_data=True"
+
+# A plan's header is not documented. Those of TensorRT 10 and of TensorRT-RTX start with one of
+# these marks, give their own length at byte 16 and their version at byte 24.
+RTX_MARK, TENSORRT_MARK = b"vtrt", b"ftrt"
+_PLAN_HEADER_BYTES = 28
+_HEAD_BYTES = 256
 LFS_MARK = b"version https://git-lfs"
 _IMPOSTORS = (
     (rb"\Z", "is empty"),
@@ -42,27 +54,50 @@ def impostor(head: bytes) -> str | None:
     return next((what for mark, what in _IMPOSTORS if re.match(mark, head, re.DOTALL)), None)
 
 
-def looks_like_onnx(data: bytes) -> bool:
-    """Whether `data` starts with the first field of an ONNX model, its IR version."""
-    return data[:1] == b"\x08"
+def find_plan(data: bytes) -> int | None:
+    """Where the plan in `data` starts: at 0, or after a length and that much JSON."""
+    return _find_plan(lambda size, at: data[at : at + size])
 
 
 def read(source: FileSource, error: type[Error]) -> Content:
-    """Read a path or take bytes. Raises `error` for an impostor, before reading the rest of it."""
+    """Read a path or take bytes. Raises `error`, before reading it, for a file of no use."""
     if isinstance(source, bytes | bytearray | memoryview):
-        content = Content(bytes(source), None)
-        if what := impostor(content.data[:HEAD_BYTES]):
-            raise error(f"{content.label} {what}")
+        data = bytes(source)
+        content = Content(data, None)
+        if flaw := _flaw(lambda size, at: data[at : at + size], len(data)):
+            raise error(f"{content.label} {flaw}")
         return content
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(f"a model is a path or bytes, not {type(source).__name__}")
     # Links stay unresolved: in a model hub's cache, the side files lie beside the link.
     path = Path(source).absolute()
     with path.open("rb", buffering=0) as file:
-        if what := impostor(file.read(HEAD_BYTES)):
-            raise error(f"{str(path)!r} {what}")
-        file.seek(0)
+        if flaw := _flaw(functools.partial(os.pread, file.fileno()), path.stat().st_size):
+            raise error(f"{str(path)!r} {flaw}")
         return Content(file.readall(), path)
+
+
+def _find_plan(peek: _Peek) -> int | None:
+    after_prefix = 4 + int.from_bytes(peek(4, 0), "little")
+    return next((at for at in (0, after_prefix) if peek(4, at) in (RTX_MARK, TENSORRT_MARK)), None)
+
+
+def _flaw(peek: _Peek, size: int) -> str | None:
+    """What is wrong with a file, as far as a few of its bytes and its size can tell."""
+    if what := impostor(head := peek(_HEAD_BYTES, 0)):
+        return what
+    if (start := _find_plan(peek)) is None:
+        if head[:1] != b"\x08":  # the first field of an ONNX model, its IR version
+            return "is neither a TensorRT plan nor an ONNX model"
+        return TOO_LARGE if size > ONNX_LIMIT else None
+    if start - 4 > METADATA_LIMIT:
+        return f"starts with {start - 4:,} bytes of metadata, past the limit of {METADATA_LIMIT:,}"
+    if size > PLAN_LIMIT:
+        return f"has {size:,} bytes, past the limit of {PLAN_LIMIT >> 30} GiB for a plan"
+    needed = max(_PLAN_HEADER_BYTES, int.from_bytes(peek(8, start + 16), "little"))
+    return (
+        f"is cut short: it has {size - start} of {needed} bytes" if size - start < needed else None
+    )
 
 
 def write_atomically(path: Path, *parts: bytes | memoryview) -> None:

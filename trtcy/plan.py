@@ -8,21 +8,12 @@ from typing import Any
 from trtcy import files
 from trtcy.errors import ArgumentError, PlanError
 
-# The header is not documented. Plans of TensorRT 10 and of TensorRT-RTX start with one of these
-# marks, give their own length at byte 16 and their version at byte 24.
-_RTX, _TENSORRT = b"vtrt", b"ftrt"
-_HEADER_BYTES = 28
+NESTING_LIMIT = 100  # of the metadata
 
 
 def describe_version(line: str, version: tuple[int, ...]) -> str:
     """A product name and version, such as `TensorRT-RTX 1.6.1.120`."""
     return f"TensorRT{'-RTX' if line == 'rtx' else ''} {'.'.join(map(str, version))}"
-
-
-def find_start(data: bytes) -> int | None:
-    """Where the plan in `data` starts: at 0, or after a length and that much JSON."""
-    after_prefix = 4 + int.from_bytes(data[:4], "little")
-    return next((at for at in (0, after_prefix) if data.startswith((_RTX, _TENSORRT), at)), None)
 
 
 class Plan:
@@ -36,22 +27,10 @@ class Plan:
         if not isinstance(content, files.Content):
             raise ArgumentError("use Plan.load, or trtcy.build")
         self._content = content
-        label = content.label
-        start = find_start(content.data)
-        if start is None:
-            if files.looks_like_onnx(content.data):
-                raise PlanError(f"{label} is an ONNX model, not a plan; trtcy.build makes one")
-            raise PlanError(f"{label} is neither a TensorRT plan nor an ONNX model")
+        if (start := files.find_plan(content.data)) is None:
+            raise PlanError(f"{content.label} is an ONNX model, not a plan; trtcy.build makes one")
         self._body = memoryview(content.data)[start:]
-        needed = max(_HEADER_BYTES, int.from_bytes(self._body[16:24], "little"))
-        if len(self._body) < needed:
-            raise PlanError(f"{label} is cut short: it has {len(self._body)} of {needed} bytes")
-        try:
-            self._metadata = json.loads(content.data[4:start]) if start else {}
-        except (ValueError, RecursionError) as error:
-            raise PlanError(f"the metadata at the start of {label} is not JSON: {error}") from None
-        if not isinstance(self._metadata, dict):
-            raise PlanError(f"the metadata at the start of {label} is not a JSON object")
+        self._metadata = _read_metadata(content.data[4:start], content.label) if start else {}
 
     @classmethod
     def load(cls, source: files.FileSource) -> "Plan":
@@ -65,7 +44,7 @@ class Plan:
     @property
     def line(self) -> str:
         """Which TensorRT wrote it: `"rtx"`, or the major version, such as `"10"`."""
-        return "rtx" if self._body[:4] == _RTX else str(self.version[0])
+        return "rtx" if self._body[:4] == files.RTX_MARK else str(self.version[0])
 
     @property
     def version(self) -> tuple[int, int, int, int]:
@@ -86,3 +65,23 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"<Plan of {describe_version(self.line, self.version)}, {len(self._body):,} bytes>"
+
+
+def _read_metadata(text: bytes, label: str) -> dict[str, Any]:
+    subject = f"the metadata at the start of {label}"
+    too_deep = PlanError(f"{subject} is nested past the limit of {NESTING_LIMIT} levels")
+    try:
+        metadata = json.loads(text)
+    except ValueError as error:
+        raise PlanError(f"{subject} is not JSON: {error}") from None
+    except RecursionError:
+        raise too_deep from None
+    if not isinstance(metadata, dict):
+        raise PlanError(f"{subject} is not a JSON object")
+    level: list[Any] = [metadata]
+    for _ in range(NESTING_LIMIT):
+        members = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for values in members for each in values if isinstance(each, dict | list)]
+    if level:
+        raise too_deep
+    return metadata

@@ -10,6 +10,11 @@ from trtcy.enums import TensorFormat, TensorLocation
 Shape = tuple[int, ...]
 
 
+def echo_name(name: str) -> str:
+    """What an engine calls an output that is also an input, as its tensors' names must differ."""
+    return f"{name} (output)"
+
+
 class ShapeRange(NamedTuple):
     """The smallest, the tuned-for and the largest shape of an input in one profile."""
 

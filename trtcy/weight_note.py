@@ -7,6 +7,7 @@ each weight's name, as in `refittable #trtcy1 stripped 8x16=Ab3xQz9+ 16x4=k0Pq`.
 
 import base64
 import collections
+import re
 from collections.abc import Mapping
 
 import xxhash
@@ -14,6 +15,7 @@ import xxhash
 from trtcy.values import Shape
 
 _MARK, _FORMAT = " #trtcy", "1"
+_ENTRY = re.compile(r"([0-9]{1,19}(?:x[0-9]{1,19})+)=(.*)")
 _TAG_LENGTH, _NAME_LIMIT = 4, 4095
 
 
@@ -38,7 +40,8 @@ class WeightNote:
         version, *words = note.split(" ")
         self.stripped = version == _FORMAT and "stripped" in words
         self._shapes: dict[str, list[Shape]] = collections.defaultdict(list)
-        for shape, _, tags in (word.partition("=") for word in words if version == _FORMAT):
+        entries = filter(None, map(_ENTRY.fullmatch, words if version == _FORMAT else ()))
+        for shape, tags in (entry.groups() for entry in entries):
             for start in range(0, len(tags), _TAG_LENGTH):
                 sizes = tuple(map(int, shape.split("x")))
                 self._shapes[tags[start : start + _TAG_LENGTH]].append(sizes)

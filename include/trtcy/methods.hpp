@@ -45,6 +45,7 @@ struct INetworkDefinition;
 struct IOptimizationProfile;
 struct IOutputAllocator;
 struct IParserError;
+struct IPluginCreatorInterface;
 struct IProfiler;
 struct IProgressMonitor;
 struct IRuntimeCache;
@@ -75,6 +76,7 @@ using cudaEvent_t = CUevent;
 using cudaStream_t = CUstream;
 using ErrorDesc = char const*;
 using NetworkDefinitionCreationFlags = uint32_t;
+using PluginLibraryHandle = void*;
 using RefCount = int32_t;
 using TensorFormats = uint32_t;
 
@@ -226,6 +228,8 @@ using TensorFormats = uint32_t;
     X(VAlgorithmIOInfo, getVectorizedDim, int64_t()) \
     X(VAlgorithmVariant, getImplementation, int64_t()) \
     X(VAlgorithmVariant, getTactic, int64_t()) \
+    X(IPluginRegistry, getAllCreators, IPluginCreatorInterface* const*(int32_t*)) \
+    X(IPluginRegistry, loadLibrary, PluginLibraryHandle(AsciiChar const*)) \
     X(IParser, destructor, void()) \
     X(IParser, getError, IParserError const*(int)) \
     X(IParser, getNbErrors, int()) \

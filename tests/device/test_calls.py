@@ -306,7 +306,7 @@ def test_shape_tensor_costs_no_wait(reshape_plan):  # C9
 
 
 @pytest.mark.standins_only
-def test_second_gpu(mlp, mlp_plan):
+def test_second_gpu(mlp, mlp_plan):  # S6
     x = values(2, 8)
     with pytest.raises(trtcy.ArgumentError, match="on cuda:1, but the model is on cuda:0"):
         mlp(on_gpu(x, "cuda:1"))

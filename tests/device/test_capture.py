@@ -29,7 +29,7 @@ def capture(model, *rows):
     return graph, check
 
 
-def test_it_replays_beside_other_calls_and_after_close(mlp_plan):
+def test_it_replays_beside_other_calls_and_after_close(mlp_plan):  # S11
     model = trtcy.load(mlp_plan)
     _, check = capture(model, 4, 9, 4, 0)
     assert model.report().lanes == 2
@@ -80,7 +80,7 @@ def test_a_shape_tensor_is_captured_by_value(reshape_plan):
         assert_equal(out, -x.reshape(out.shape))
 
 
-def test_a_refit_is_refused_while_the_graph_lives():
+def test_a_refit_is_refused_while_the_graph_lives():  # S11
     model = trtcy.load(models.mlp(), dims={"batch": 4}, refit=True)
     graph, check = capture(model, 4)
     with pytest.raises(trtcy.UnsupportedError, match="delete that graph first"):
@@ -92,7 +92,7 @@ def test_a_refit_is_refused_while_the_graph_lives():
     assert model.report().lanes == 1
 
 
-def test_a_call_that_would_build_or_wait_leaves_the_capture_whole(mlp, pair):
+def test_a_call_that_would_build_or_wait_leaves_the_capture_whole(mlp, pair):  # S11
     x = values(4, 8)
     given, out, own = on_gpu(x), blank(4, 8), trtcy.DeviceTensorData.empty((4, 8), "float32")
     unbuilt, profiled = trtcy.load(models.mlp()), trtcy.load(models.mlp(), dims={"batch": 4})

@@ -1,4 +1,4 @@
-"""Nothing that takes long holds the GIL (S5)."""
+"""Nothing that takes long holds the GIL."""
 
 import itertools
 import threading
@@ -9,7 +9,7 @@ from tests import models
 from tests.device.tensors import on_gpu, stall
 
 
-def test_another_thread_runs_during_every_long_step():
+def test_another_thread_runs_during_every_long_step():  # S5
     beats, done, spans = [], threading.Event(), {}
 
     def beat():

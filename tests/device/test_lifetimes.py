@@ -99,14 +99,14 @@ def test_close_while_threads_call(mlp):  # L2
 
 @pytest.mark.standins_only
 @pytest.mark.parametrize("how", ["close", "drop"])
-def test_nothing_is_left_even_without_the_collector(mlp_plan, how):
+def test_nothing_is_left_even_without_the_collector(mlp_plan, how):  # L4
     side = torch.cuda.Stream()
     gc.collect()
     before = standins.live()
     gc.disable()
     try:
         pinned = set()
-        for _ in range(5):
+        for _ in range(100):
             model = trtcy.load(mlp_plan)
             with torch.cuda.stream(side):
                 kept = [(model(on_gpu(values(2, 8))), model(values(2, 8))) for _ in range(6)]

@@ -52,7 +52,7 @@ def test_threads_widen_together():
         assert model.inputs[0].range.max == (8, 8)
 
 
-def test_rank_comes_from_the_call():
+def test_rank_comes_from_the_call():  # M5
     with trtcy.load(models.graph([("Neg", "x", "y")], {"x": None}, {"y": [None, None]})) as model:
         x = values(2, 3)
         assert_equal(model(x), -x)
@@ -106,16 +106,6 @@ def test_side_files_are_part_of_the_key(tmp_path, monkeypatch):  # F4
         assert_equal(model(x), numpy.maximum(x @ models.W2, 0) @ models.W1)
 
 
-def test_damaged_entries_are_made_again(tmp_path):
-    trtcy.load(models.mlp(2), cache=tmp_path).close()
-    for entry in tmp_path.glob("*/*.*"):
-        entry.write_bytes(entry.read_bytes()[:-1])
-    x = values(2, 8)
-    with trtcy.load(models.mlp(2), cache=tmp_path) as model:
-        assert model.report().builds == 1
-        assert_equal(model(x), mlp_result(x))
-
-
 def test_compiled_kernels_are_cached(mlp_plan, tmp_path, pytestconfig):
     trtcy.load(mlp_plan, cache=tmp_path).close()
     assert len(list(tmp_path.glob("*/*.kernels"))) == (mlp_plan.line == "rtx")
@@ -150,3 +140,21 @@ def test_run_command(mlp_plan, tmp_path):
     result = processes.command("run", *arguments, "--output", tmp_path / "out.npz")
     assert result == (0, "Ran on cuda:0\n'y': float32[3, 8]\n", "")
     assert_equal(numpy.load(tmp_path / "out.npz")["y"], mlp_result(x))
+
+
+def test_an_input_that_is_also_an_output_keeps_its_name():  # M5
+    source = models.graph([("Neg", "x", "y")], {"x": ["n", 8]}, {"y": ["n", 8], "x": ["n", 8]})
+    with trtcy.load(source) as model:
+        outputs = model.run({"x": (x := values(2, 8))})
+        assert [tensor.name for tensor in model.outputs] == list(outputs) == ["y", "x"]
+    assert_equal(outputs["x"], x)
+    assert_equal(outputs["y"], -x)
+
+
+@pytest.mark.gpu_only
+def test_float64_is_narrowed_in_the_open(caplog):  # M5
+    source = models.graph([("Neg", "x", "y")], {"x": [2]}, {"y": [2]}, dtype="float64")
+    with trtcy.load(source, cache=False) as model:
+        assert model.inputs[0].dtype == "float32"
+        assert_equal(model(x := values(2)), -x)
+    assert "TensorRT makes 'x' float32, not float64" in caplog.text

@@ -44,7 +44,7 @@ def wide(**weights):
 
 
 @each_kind
-def test_refit_from_any_array_drops_the_graphs(model, make):
+def test_refit_from_any_array_drops_the_graphs(model, make):  # S10
     assert_weights(model)
     w1, w2 = values(8, 8), values(8, 8)
     given = {"w1": make(w1), "w2": make(w2.T.copy()).permute(1, 0) if make is on_gpu else make(w2)}
@@ -122,13 +122,13 @@ def test_refits_beside_calls_give_old_or_new_weights_whole(model):
         (b"\x08 no model", trtcy.BuildError, "damaged"),
     ],
 )
-def test_a_wrong_refit_changes_nothing(model, weights, error, message):
+def test_a_wrong_refit_changes_nothing(model, weights, error, message):  # F8
     with pytest.raises(error, match=message):
         model.refit(weights)
     assert_weights(model)
 
 
-def test_a_saved_plan_refuses_a_transposed_weight(tmp_path):
+def test_a_saved_plan_refuses_a_transposed_weight(tmp_path):  # F8
     trtcy.build(wide(), refit=True).save(tmp_path / "model.plan")
     with trtcy.load(tmp_path / "model.plan") as model:
         assert model.engine.name == "refittable"

@@ -4,7 +4,7 @@ from tests.device.tensors import assert_equal, blank, on_gpu, stall, torch
 from tests.models import mlp_result, values
 
 
-def test_released_memory_is_free_and_comes_back(mlp):
+def test_released_memory_is_free_and_comes_back(mlp):  # S10
     x, size = values(4, 8), mlp.engine.device_memory_size
     given = on_gpu(x)
     mlp(given)

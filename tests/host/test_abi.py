@@ -1,7 +1,6 @@
 """The header reader, the tables, and opening a library."""
 
 import json
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -10,6 +9,7 @@ import pytest
 
 import trtcy
 from tests import processes
+from tests.processes import compile_cpp
 from trtcy.abi.headers import read_headers
 from trtcy.abi.table import SHIPPED, Table, find_table
 
@@ -65,12 +65,6 @@ def sdk(tmp_path):
     folder.mkdir()
     (folder / "NvInferImpl.h").write_text(HEADER)
     return folder
-
-
-def compile_cpp(source, output, *flags):
-    command = [os.environ.get("CXX", "c++"), "-x", "c++", "-", *flags, "-o", output]
-    subprocess.run(command, input=source, text=True, check=True)
-    return output
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -163,7 +157,7 @@ except trtcy.Error as error:
         (100300, r"UnsupportedError TensorRT 10\.3\.0\.0 is a lean library"),
     ],
 )
-def test_unusable_library(tmp_path, version, message):
+def test_unusable_library(tmp_path, version, message):  # F7
     source = f'extern "C" int getInferLibVersion() {{ return {version}; }}' if version else ""
     library = compile_cpp(source, tmp_path / "library.so", "-shared", "-fPIC")
     assert re.match(message, processes.run(OPEN, TRTCY_LIBRARY=str(library))[1])
@@ -182,7 +176,7 @@ def test_first_plan_chooses_the_line(tmp_path):
     assert processes.run(script, tmp_path, "12")[1] == "rtx rtx\n"
 
 
-def test_absent_library():
+def test_absent_library():  # F7
     out = processes.run(OPEN, TRTCY_LIBRARY="/absent/libnvinfer.so.10")[1]
     assert out.startswith("LibraryError could not open /absent/libnvinfer.so.10 (from TRTCY_LIB")
 

@@ -88,7 +88,7 @@ def test_damaged_models():
         (data[: len(data) // 2], "cut short"),
         (data[:2], "cut short"),
         (data[:-6], "cut short"),
-        (b"text", "not an ONNX model"),
+        (b"text", "nor an ONNX model"),
         (bytes(trtcy.build(data, isolate=False)), "is a plan already"),
     ):
         with pytest.raises(trtcy.BuildError, match=message):
@@ -145,13 +145,13 @@ def test_wrong_reference_to_a_side_file(tmp_path, key, value, message):  # M3
         trtcy.build(path)
 
 
-def test_what_tensorrt_would_misread(caplog):
+def test_what_tensorrt_would_misread(caplog):  # M5, M7
     unranked = models.graph([("Neg", "x", "y")], {"x": None}, {"y": None})
     with pytest.raises(trtcy.BuildError, match=r"'x' .* has no rank"):
         trtcy.Network.from_onnx(unranked)
     assert trtcy.build(unranked, shapes={"x": [(1, 2), (2, 2), (3, 2)]}, isolate=False)
-    with pytest.raises(trtcy.UnsupportedError, match="'x' is both an input and an output"):
-        trtcy.Network.from_onnx(models.graph([], {"x": [2]}, {"x": [2]}))
+    echo = trtcy.Network.from_onnx(models.graph([], {"x": [2]}, {"x": [2]}))
+    assert [tensor.name for tensor in echo.inputs + echo.outputs] == ["x", "x (output)"]
     with pytest.raises(trtcy.UnsupportedError, match=r"'randomnormallike0' .* same values"):
         trtcy.build(models.graph([("RandomNormalLike", "x", "y")], {"x": [2]}, {"y": [2]}))
     doubles = models.graph([("Neg", "x", "y")], {"x": [2]}, {"y": [2]}, dtype="float64")
@@ -159,7 +159,7 @@ def test_what_tensorrt_would_misread(caplog):
     assert "TensorRT makes 'x' float32, not float64" in caplog.text
 
 
-def test_functions_are_inlined_and_trilu_gets_its_default():
+def test_functions_are_inlined_and_trilu_gets_its_default():  # M4
     model = models.graph([("f", "x", "a"), ("f", "a", "y")], {"x": [2, 2]}, {"y": [2, 2]})
     for node, domain, operator in zip(model.graph.node, "pq", ("Neg", "Trilu"), strict=True):
         node.domain = domain

@@ -123,7 +123,7 @@ def test_lists_convert_when_nothing_is_lost(dtype, value, expected):  # C3
         assert_array_equal(model(value), numpy.array(expected, dtype), strict=True)
 
 
-def test_without_a_gpu():
+def test_without_a_gpu():  # F7
     script = """
     for use in (lambda: trtcy.load(models.mlp()), trtcy.Stream):
         try:

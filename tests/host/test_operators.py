@@ -85,7 +85,8 @@ def test_attributes_of_later_opsets_are_written_out(suite):
     ],
 )
 def test_refusals_name_the_node(opset, node, message):  # M4, M7
-    text = f'<ir_version: 8, opset_import: ["": {opset}]> g (float[2] x) => (float[2] y) {{ y = {node} }}'
+    text = f"""<ir_version: 8, opset_import: ["": {opset}]>
+        g (float[2] x) => (float[2] y) {{ y = {node} }}"""
     with pytest.raises(trtcy.Error, match=message):
         trtcy.Network.from_onnx(parser.parse_model(text))
 

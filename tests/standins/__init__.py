@@ -30,9 +30,7 @@ def install(version):
     table = Table.load(SHIPPED / f"{version}.json")
     numbers = dict(zip(("major", "minor", "patch", "build"), table.version, strict=True))
     numbers |= {name: slot for name, (slot, _) in table.methods.items()} | table.enums
-    BUILT.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(BUILT / "lock"):
-        _compile()
+    with filelock.FileLock(build() / "lock"):
         layout = BUILT / f"{version}.layout"
         text = "".join(f"{name} {number}\n" for name, number in numbers.items())
         if not layout.exists() or layout.read_text() != text:
@@ -42,6 +40,14 @@ def install(version):
     os.environ["LD_LIBRARY_PATH"] = f"{BUILT}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
     sys.path.insert(0, str(HERE / "modules"))
     driver()  # loaded under its soname, it is the one that cuda-python finds
+
+
+def build():
+    """The folder of the libraries, which are compiled if they are out of date."""
+    BUILT.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(BUILT / "lock"):
+        _compile()
+    return BUILT
 
 
 def _compile():

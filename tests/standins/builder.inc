@@ -76,6 +76,7 @@ bool parse(Parser* self, char const* model, size_t size, char const*) {
     auto* definition = static_cast<Definition*>(self->parent);
     definition->model.assign(model, size);
     definition->network = std::make_unique<Network>(definition->model);
+    if (!has_plugins(self, *definition->network)) return false;
     auto find = [&](Port const& port) {
         auto*& tensor = definition->tensors[port.name];
         return tensor ? tensor : tensor = new_tensor(port);

@@ -22,6 +22,8 @@ RuntimeConfig* new_runtime_config(Engine* engine) {
 Engine* deserialize(Object* runtime, char const* data, size_t size) {
     if (runtime->fails("deserializeCudaEngine")) return nullptr;
     if (uint8_t(data[25]) != number("minor")) return runtime->error("Version tag does not match"), nullptr;
+    std::string_view const body(data + 28, size - 28);
+    if (!has_plugins(runtime, Network(body.substr(body.find('\n') + 1)))) return nullptr;
     auto* engine = make<Engine>("VCudaEngine", runtime, {
         {"getName", [](Engine* self) { return self->name.c_str(); }},
         {"getNbLayers", [](Engine* self) { return int(self->network->nodes.size()); }},
@@ -75,7 +77,6 @@ Engine* deserialize(Object* runtime, char const* data, size_t size) {
             return context;
         }},
     });
-    std::string_view const body(data + 28, size - 28);
     engine->network = std::make_unique<Network>(body.substr(body.find('\n') + 1));
     std::istringstream numbers{std::string(body.substr(0, body.find('\n')))};
     auto next = [&] { int64_t value; numbers >> value; return value; };

@@ -3,6 +3,8 @@
 #include "driver.hpp"
 #include "network.hpp"
 
+#include <dlfcn.h>
+
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -163,6 +165,7 @@ Tensors shapes_at(Network const& network, Ranges const& ranges, int bound) {
     return network.compute(inputs, false);
 }
 
+#include "plugins.inc"
 #include "algorithms.inc"
 #include "builder.inc"
 #include "engine.inc"
@@ -189,6 +192,9 @@ void* createInferBuilder_INTERNAL(void* given, int32_t) {
     if (!logger) logger = given;
     return turn(__func__) ? nullptr : new_builder();
 }
+
+void* getPluginRegistry() { return registry(); }
+void standin_register_plugin(char const* name) { plugins().insert(name); }
 
 void* createInferRefitter_INTERNAL(Engine* engine, void*, int32_t) { return turn(__func__) ? nullptr : new_refitter(engine); }
 void* createNvOnnxParserRefitter_INTERNAL(Refitter* refitter, void*, int) { return turn(__func__) ? nullptr : new_parser_refitter(refitter); }

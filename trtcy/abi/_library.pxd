@@ -6,7 +6,7 @@ cdef class Library:
     cdef readonly str line, path
     cdef readonly tuple version
     cdef readonly object table
-    cdef object _parser
+    cdef object _shared, _parser
 
     cdef void* parser_entry(self, str name) except NULL
     cpdef list flush_log(self)

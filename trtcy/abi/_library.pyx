@@ -3,6 +3,7 @@
 cimport cython
 from libc.stdint cimport int32_t, uintptr_t
 from libcpp.vector cimport vector
+from NvInferPlugin cimport IPluginRegistry, initLibNvInferPlugins
 from trtcy_abi cimport Declaration, Message, declaration, kMethodCount, pthread_atfork
 
 from trtcy.abi._process cimport process
@@ -69,6 +70,11 @@ cdef class Library:
             slot = self.table.slot(method.name.decode(), method.signature.decode())
             self.native.slots[index] = -1 if slot is None else slot
         self.native.define_callbacks()
+        self._shared = shared
+        if standard := locate.open_standard_plugins(self.path, self.line):
+            query = _symbol(standard, "initLibNvInferPlugins")
+            if query == NULL or not initLibNvInferPlugins(self.native, query):
+                logger.warning("the standard plugins beside %s did not start", self.path)
 
     cdef void* parser_entry(self, str name) except NULL:
         if self.table.parser_version is None:
@@ -96,6 +102,16 @@ cdef class Library:
         self.native.log.threshold.store(4 if wanted <= 10 else 3 if wanted <= 20 else 2)
         return warnings
 
+    def count_plugins(self) -> int:
+        """How many are registered."""
+        return _registry(self).getNbCreators()
+
+    def register_plugins(self, const char* path) -> None:
+        """Have TensorRT ask a library for its plugins."""
+        cdef IPluginRegistry registry = _registry(self)
+        with nogil:
+            registry.loadLibrary(path)
+
     def echo_errors(self) -> None:
         """Also write each error to stderr at once, where it survives a crash."""
         self.native.log.echo_errors.store(True)
@@ -115,6 +131,11 @@ cpdef Library get_library(str line=None):
             pthread_atfork(_lock_log, _unlock_log, _unlock_log)
     _library.flush_log()
     return _library
+
+
+cdef IPluginRegistry _registry(Library library) except *:
+    cdef void* entry = _symbol(library._shared, "getPluginRegistry")
+    return IPluginRegistry.getPluginRegistry(library.native, entry)
 
 
 cdef void* _symbol(shared, str name) except? NULL:

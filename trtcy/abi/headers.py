@@ -19,6 +19,7 @@ CLASSES = """
     VTimingCache VAlgorithm VAlgorithmContext VAlgorithmIOInfo VAlgorithmVariant VRefitter
     IVersionedInterface ILogger IErrorRecorder IProgressMonitor IProfiler IOutputAllocator
     IGpuAllocator IDebugListener IAlgorithmSelector IParser IParserError IParserRefitter
+    IPluginRegistry
 """.split()  # noqa: SIM905
 ENUMS = """
     APILanguage BuilderFlag DataType DynamicShapesKernelSpecializationStrategy EngineStat ErrorCode

@@ -1,7 +1,6 @@
 """Pooled device memory whose every use, and whose release, follows the last use on any stream."""
 
 cimport cython
-from cuda cimport synchronize_device
 
 from trtcy.abi._process cimport process
 from trtcy.driver._device_pool cimport pool_of
@@ -33,8 +32,7 @@ cdef class DeviceStorage:
     cdef int prepare_release(self) except -1:
         self.begin_use(self.pool.release.get())
         if self.untraced:
-            with nogil:
-                synchronize_device(self.pool.device.native)
+            self.pool.device.synchronize()
         elif self.pool.handle == NULL:  # it is freed at once
             mark(self.pool.device, self.pool.release.get()).settle()
         return 0

@@ -4,6 +4,7 @@ import os
 
 from trtcy import files, profiles
 from trtcy.abi._library import get_library
+from trtcy.abi.plugins import Plugins, load_plugins
 from trtcy.builder.algorithms import AlgorithmSelector
 from trtcy.builder.child import run_in_child
 from trtcy.builder.job import Job
@@ -24,6 +25,7 @@ def build(
     dims: profiles.ProfileOption = None,
     refit: bool = False,
     strip_weights: bool = False,
+    plugins: Plugins = (),
     formats: Formats = None,
     debug_tensors: DebugTensors = (),
     verbosity: Verbosity = "detailed",
@@ -46,6 +48,8 @@ def build(
         Let a `Refitter` replace the weights. TensorRT-RTX needs a GPU for such a build.
     strip_weights
         Leave the weights out of the plan, which then runs only after a refit. It implies `refit`.
+    plugins
+        Shared libraries of TensorRT plugins. They stay loaded, for the whole process.
     formats
         For inputs and outputs that are not to be linear, their `TensorFormat`.
     debug_tensors
@@ -79,6 +83,7 @@ def build(
         strip_weights,
     )
     model = source._model if isinstance(source, Network) else OnnxModel.open(source)
+    load_plugins(plugins)
     options.check_names(model.inputs + model.outputs)
     job = Job(model, profiles.resolve(model.inputs, shapes, dims), options)
     return Plan(files.Content(run_job(job), None))

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy
 import onnx
-import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
-from trtcy.builder import operators
+from trtcy.builder import functions, operators
 from trtcy.builder.splice import graphs
 from trtcy.errors import BuildError, UnsupportedError
+from trtcy.files import ONNX_LIMIT, TOO_LARGE
+from trtcy.values import echo_name
 
 # Exporters write these for any unknown size. As names, they would declare such sizes equal.
 _NOT_NAMES = ("?", "-1", "None")
@@ -25,12 +26,24 @@ def decode(data: bytes, label: str) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(data)
     except DecodeError as error:
-        raise BuildError(f"{label} is cut short or damaged: {error}") from None
+        cause = "is cut short, damaged, or nested past protobuf's limit of about 30 graphs"
+        raise BuildError(f"{label} {cause}: {error}") from None
     if not model.graph.output:
         raise BuildError(f"{label} has no graph with outputs; it may be cut short")
     if not model.opset_import:  # written last, so a cut can remove just this
         raise BuildError(f"{label} names no operator set; it may be cut short")
     return model
+
+
+def encode(model: onnx.ModelProto, label: str) -> bytes:
+    """The reverse of `decode`."""
+    try:
+        data = bytes(model.SerializeToString())
+    except (EncodeError, ValueError):
+        raise BuildError(f"{label} {TOO_LARGE}") from None
+    if len(data) > ONNX_LIMIT:
+        raise BuildError(f"{label} {TOO_LARGE}")
+    return data
 
 
 def summarize(model: onnx.ModelProto, label: str) -> dict[str, Any]:
@@ -81,18 +94,15 @@ def external_extent(tensor: onnx.TensorProto, label: str) -> tuple[str, int, int
 
 def for_tensorrt(model: onnx.ModelProto, ranks: Mapping[str, int], label: str) -> bytes:
     """The model in a form that TensorRT reads as ONNX means it. Changes `model`."""
-    if model.functions:  # TensorRT ignores their domains
-        model = onnx.inliner.inline_local_functions(model)
+    model = functions.inline(model, label)
     weights = {tensor.name for tensor in model.graph.initializer}
-    outputs = {value.name for value in model.graph.output}
+    outputs = {value.name: value for value in model.graph.output}
     for value in model.graph.input:
         if value.name in weights:
             continue
-        if value.name in outputs:  # TensorRT would rename it
-            raise UnsupportedError(
-                f"{value.name!r} is both an input and an output of {label}; "
-                "put an Identity node between them"
-            )
+        if (output := outputs.get(value.name)) is not None:
+            output.name = echo_name(value.name)
+            model.graph.node.append(onnx.helper.make_node("Identity", [value.name], [output.name]))
         tensor_type = value.type.tensor_type
         for dim in tensor_type.shape.dim:
             if dim.dim_param in _NOT_NAMES:
@@ -105,7 +115,7 @@ def for_tensorrt(model: onnx.ModelProto, ranks: Mapping[str, int], label: str) -
             tensor_type.shape.SetInParent()
             for _ in range(ranks[value.name]):
                 tensor_type.shape.dim.add()
-    return bytes(operators.mend(model, label).SerializeToString())
+    return encode(operators.mend(model, label), label)
 
 
 def _port(value: onnx.ValueInfoProto, label: str) -> dict[str, Any]:

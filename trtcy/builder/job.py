@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from trtcy import weight_note
+from trtcy.abi.plugins import load_plugins, loaded_plugins
 from trtcy.builder.network import parse
 from trtcy.builder.options import BuildOptions
 from trtcy.builder.source import OnnxModel
@@ -24,9 +26,11 @@ class Job:
     model: OnnxModel
     profiles: list[Profile]
     options: BuildOptions
+    plugins: tuple[Path, ...] = field(default_factory=loaded_plugins)
 
     def run(self, listener: Listener) -> bytes:
         """Build the plan in this process."""
+        load_plugins(self.plugins)
         ranks = {name: len(bounds.min) for name, bounds in self.profiles[0].items()}
         parsed = parse(self.model, ranks)
         for tensor in parsed.inputs:

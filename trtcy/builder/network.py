@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trtcy.abi._library import get_library
+from trtcy.abi.plugins import Plugins, load_plugins
 from trtcy.builder._native import Parsed
 from trtcy.builder.layers import NetworkLayer
 from trtcy.builder.source import OnnxModel, OnnxSource
@@ -36,8 +37,9 @@ class Network:
         self._layers: Parsed | tuple[NetworkLayer, ...] = parsed
 
     @classmethod
-    def from_onnx(cls, source: OnnxSource) -> "Network":
+    def from_onnx(cls, source: OnnxSource, *, plugins: Plugins = ()) -> "Network":
         """Parse a path, bytes or an `onnx.ModelProto`. `BuildError` names a node that fails."""
+        load_plugins(plugins)
         return cls(OnnxModel.open(source))
 
     @property
@@ -68,7 +70,7 @@ def parse(model: OnnxModel, ranks: Mapping[str, int]) -> Parsed:
     except LibraryError as error:
         cause = blame.explain(model, str(error).strip())
         raise BuildError(f"TensorRT cannot parse {model.label}: {cause}") from None
-    declared = {tensor.name: tensor.dtype for tensor in model.inputs + model.outputs}
+    declared = {name: tensor.dtype for name, tensor in model.ports.items()}
     given = [tensor.name for tensor in parsed.inputs + parsed.outputs]
     if set(given) != set(declared):
         raise BuildError(f"TensorRT gives {model.label} the tensors {given}, not {list(declared)}")

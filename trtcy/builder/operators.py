@@ -24,6 +24,8 @@ _RANDOM = {
     "RandomUniform",
     "RandomUniformLike",
 }
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
+_NAMESAKES = {"com.microsoft": ("Gelu", *_QUANTIZERS), "trt": _QUANTIZERS}  # equal to ONNX's
 _LEAST_SAFE_HIDDEN_SIZE = 8
 _FLOAT = onnx.TensorProto.FLOAT
 
@@ -34,7 +36,7 @@ def mend(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
     opset = max(versions, default=0)
     if operators := {each.op_type for each in _nodes(model) if _is_misread(each, opset)}:
         model = _write_out(model, sorted(operators), label)
-    for node in _nodes(model):
+    for node in (node for graph in graphs(model.graph) for node in graph.node):
         if reason := _refusal(node, opset):
             raise UnsupportedError(f"{describe(node)} of {label} {reason}")
     for graph in list(graphs(model.graph)):
@@ -88,6 +90,10 @@ def _write_out(model: onnx.ModelProto, operators: list[str], label: str) -> onnx
 
 
 def _refusal(node: onnx.NodeProto, opset: int) -> str | None:
+    if node.domain not in _STANDARD_DOMAINS:
+        if not onnx.defs.has(node.op_type) or node.op_type in _NAMESAKES.get(node.domain, ()):
+            return None
+        return f"is of the domain {node.domain!r}, but TensorRT would take it for ONNX's operator"
     if node.op_type in _RANDOM:
         return "would get the same values from TensorRT on every call; pass the noise as an input"
     if _is_misread(node, opset):

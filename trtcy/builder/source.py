@@ -1,19 +1,16 @@
 """An ONNX model as the user gave it, checked together with its side files."""
 
 import errno
-import hashlib
 import json
 import os
 import sys
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import xxhash
-
-from trtcy import dtypes, files, plan
-from trtcy.cache import Cache, digest, entry_name
+from trtcy import dtypes, files
+from trtcy.cache import Cache, digest, entry_name, file_digest
 from trtcy.errors import BuildError, Error
-from trtcy.values import TensorInfo
+from trtcy.values import TensorInfo, echo_name
 
 if TYPE_CHECKING:
     import onnx
@@ -24,7 +21,9 @@ OnnxSource: TypeAlias = "files.FileSource | onnx.ModelProto"
 def read(source: OnnxSource, error: type[Error]) -> files.Content:
     """As `files.read`, and also for an `onnx.ModelProto`."""
     if isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ())):
-        return files.Content(source.SerializeToString(), None)  # type: ignore[union-attr]
+        from trtcy.builder.graph import encode
+
+        return files.Content(encode(source, "the model in memory"), None)  # type: ignore[arg-type]
     return files.read(source, error)
 
 
@@ -47,19 +46,21 @@ class OnnxModel:
     def open(cls, source: OnnxSource) -> "OnnxModel":
         """Read a source that must be ONNX."""
         content = read(source, BuildError)
-        if plan.find_start(content.data) is not None:
+        if files.find_plan(content.data) is not None:
             raise BuildError(f"{content.label} is a plan already; trtcy.load runs it")
-        if not files.looks_like_onnx(content.data):
-            raise BuildError(f"{content.label} is not an ONNX model")
         return cls(content, Cache(None))
+
+    @property
+    def ports(self) -> dict[str, TensorInfo]:
+        """The inputs and then the outputs, by the names that they have in an engine."""
+        ports = {tensor.name: tensor for tensor in self.inputs}
+        return ports | {
+            echo_name(each.name) if each.name in ports else each.name: each for each in self.outputs
+        }
 
     def fingerprint(self) -> list[str]:
         """Digests of the model and of each side file."""
-        digests = [self._digest]
-        for path in self.side_files.values():
-            with path.open("rb") as file:
-                digests.append(hashlib.file_digest(file, xxhash.xxh3_128).hexdigest())
-        return digests
+        return [self._digest, *map(file_digest, self.side_files.values())]
 
     def require_unchanged(self) -> None:
         """Refuse side files that have changed since the model was read."""
@@ -81,9 +82,14 @@ class OnnxModel:
             raise BuildError(
                 f"the model keeps weights in {location!r}, so it must be given by its path"
             )
-        if PurePosixPath(location).is_absolute() or ".." in PurePosixPath(location).parts:
+        path, relative = self.content.path.parent / location, PurePosixPath(location)
+        if relative.is_absolute() or ".." in relative.parts or "\0" in location:
             raise BuildError(f"{self.label} keeps weights in {location!r}, outside its folder")
-        path = self.content.path.parent / location
+        if not any(map((target := _real(path)).is_relative_to, _homes(self.content.path))):
+            raise BuildError(
+                f"{self.label} keeps weights in {location!r}, a link to {str(target)!r}, outside "
+                "its folder; copy that file there, if it is the right one"
+            )
         if not path.is_file():
             reason = f"{os.strerror(errno.ENOENT)} (it holds the weights of {self.label})"
             raise FileNotFoundError(errno.ENOENT, reason, str(path))
@@ -96,6 +102,17 @@ class OnnxModel:
                 f"{str(path)!r} has {size} bytes, and {self.label} needs {needed}: it {what}"
             )
         return path
+
+
+def _homes(model: Path) -> tuple[Path, Path]:
+    """The model's folder, and the store that the model is a link into, such as a hub's `blobs`."""
+    folder, store = _real(model.parent), _real(model).parent
+    shared = len(Path(os.path.commonpath([folder, store])).parts)
+    return folder, Path(*store.parts[: shared + 1])
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # unlike `resolve`, it takes a loop of links
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from trtcy._version import __version__
-from trtcy.cli import abi, run
+from trtcy.cli import abi, doctor, run
 from trtcy.errors import Error
 from trtcy.text import printable
 
@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="trtcy", description="Run TensorRT engines.")
     parser.add_argument("--version", action="version", version=f"trtcy {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in (("run", run), ("abi", abi)):
+    for name, module in (("run", run), ("doctor", doctor), ("abi", abi)):
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.add_argument("-v", "--verbose", action="store_true", help="show the log")
         command.set_defaults(execute=module.execute)

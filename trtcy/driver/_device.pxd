@@ -5,7 +5,9 @@ cdef class Device:
     cdef NativeDevice* native
     cdef readonly int ordinal
     cdef readonly object gpu
+    cdef int waits  # for the whole GPU, which a capture would make fail; under the GIL
 
+    cdef int synchronize(self) except -1
     cdef CUfunction copy_kernel(self) except? NULL
 
 

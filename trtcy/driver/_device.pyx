@@ -1,7 +1,7 @@
 """The CUDA driver's function table, and one `Device` for each GPU in use."""
 
 cimport cython
-from cuda cimport CUcontext, Driver, kDriverApiVersion
+from cuda cimport CUcontext, Driver, kDriverApiVersion, synchronize_device
 from libc.stdint cimport uintptr_t
 
 from trtcy.abi._process cimport process
@@ -28,6 +28,15 @@ cdef class Device:
         self.native = new NativeDevice()
         self.native.driver = _driver
         self.native.context = <CUcontext>context
+
+    cdef int synchronize(self) except -1:
+        self.waits += 1
+        try:
+            with nogil:
+                synchronize_device(self.native)
+        finally:
+            self.waits -= 1
+        return 0
 
     cdef CUfunction copy_kernel(self) except? NULL:
         return <CUfunction><uintptr_t>calls.copy_kernel(<uintptr_t>self.native.context)

@@ -30,20 +30,27 @@ class Gpu(NamedTuple):
     driver_version: int
     memory: int  # in bytes
 
+    @property
+    def suits_rtx(self) -> bool:
+        """Whether NVIDIA supports TensorRT-RTX 1.6 on it."""
+        return (7, 5) <= self.capability <= (8, 9) or self.capability[0] == 12
+
 
 def start(api_version: int) -> int:
     """Initialize the driver, and count the GPUs. Raises `CudaError` if there is none to use."""
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError) as error:
-        raise CudaError(f"no GPU: the NVIDIA driver was not found. {_REMEDY}") from error
+        raise CudaError(
+            f"no GPU: the NVIDIA driver was not found; install one for CUDA 12. {_REMEDY}"
+        ) from error
     if status:
         cause = _CAUSES.get(status.name, f"the NVIDIA driver failed to start ({status.name})")
         raise CudaError(f"no GPU: {cause}. {_REMEDY}")
     if (version := _call(driver.cuDriverGetVersion)) < api_version:
         raise CudaError(
             f"no GPU: the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, "
-            f"and trtcy needs {api_version // 1000}.0. {_REMEDY}"
+            f"and trtcy needs {api_version // 1000}.0; update it. {_REMEDY}"
         )
     return int(_call(driver.cuDeviceGetCount))
 

@@ -27,6 +27,7 @@ import weakref
 from trtcy import dtypes
 from trtcy.enums import TensorLocation
 from trtcy.errors import ArgumentError, UnsupportedError
+from trtcy.values import echo_name
 
 cdef Py_ssize_t FORM_LIMIT = 1 << 14
 
@@ -50,8 +51,10 @@ cdef class GpuRunner(Runner):
         self, Core core not None, tuple inputs, tuple outputs, Counters counters, graphs, profiler
     ) -> None:
         super().__init__(inputs, outputs, core.device.ordinal, counters)
-        for tensor in inputs + outputs:
-            self.positions.push_back(core.position(tensor.name))
+        taken = set(self.input_names)
+        given = [echo_name(name) if name in taken else name for name in self.output_names]
+        for name, tensor in zip([*self.input_names, *given], inputs + outputs):
+            self.positions.push_back(core.position(name))
             self.by_value.push_back(tensor.location is TensorLocation.HOST)
             if reason := _unsupported(core, self.positions.back()):
                 raise UnsupportedError(

@@ -386,7 +386,7 @@ cdef class Lane:
         # CUDA refuses a device-wide wait during any capture. Holding the GIL keeps the other
         # Python threads from beginning one.
         with self.core.turn:
-            captured = replay.graph.capture(
+            captured = not self.core.device.waits and replay.graph.capture(
                 device, context.native, self.timeline, kernel, self.before, self.after
             )
         if not captured:

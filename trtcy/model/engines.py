@@ -14,9 +14,9 @@ from trtcy.builder.build import run_job
 from trtcy.builder.job import Job
 from trtcy.builder.options import BuildOptions
 from trtcy.builder.source import OnnxModel
-from trtcy.cache import Cache, digest, entry_name
+from trtcy.cache import Cache, digest, entry_name, file_digest
 from trtcy.driver._device import Device
-from trtcy.errors import BuildError, Error, OutOfMemoryError, ShapeError
+from trtcy.errors import Error, OutOfMemoryError, ShapeError
 from trtcy.model._gpu import GpuRunner
 from trtcy.model._runner import Counters, Runner
 from trtcy.model.refit import restore
@@ -94,15 +94,14 @@ class Engines:
             return data
 
         key = self.options.cache_key
-        entry = entry_name("plan", model.fingerprint(), ranges, key, target)
+        plugins = list(map(file_digest, job.plugins))
+        entry = entry_name("plan", model.fingerprint(), ranges, key, target, plugins)
         model.require_unchanged()
         data = build() if key is None else self.cache.get_or_make(entry, build)
         plan = Plan(files.Content(data, None))
         core = Core(plan, self.device)
         restore(core, weights if self.options.refit else Weights())
         built = {tensor.name: tensor for tensor in core.tensors}
-        if set(built) != {tensor.name for tensor in model.inputs + model.outputs}:
-            raise BuildError(f"TensorRT gave {model.label} other tensors: {list(built)}")
         inputs = tuple(
             replace(built[tensor.name], shape=tensor.shape, dimension_names=tensor.dimension_names)
             for tensor in profiles.with_ranges(self._passed(model), ranges)

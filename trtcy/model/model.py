@@ -8,10 +8,12 @@ import uuid
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from trtcy import files, profiles
 from trtcy.abi._process import is_alive
+from trtcy.abi.plugins import Plugins, load_plugins, paths_of
 from trtcy.arrays.libraries import device_name
 from trtcy.builder import source as sources
 from trtcy.builder.algorithms import AlgorithmSelector
@@ -40,7 +42,7 @@ from trtcy.model.pipeline import DEPTH, Pipeline, spread
 from trtcy.model.refit import refit as refit_engine
 from trtcy.model.report import Held, Report, count
 from trtcy.model.weights import Weights, WeightSource, revise_graph
-from trtcy.plan import Plan, find_start
+from trtcy.plan import Plan
 from trtcy.runtime._engine import Engine, engine_of
 from trtcy.runtime.protocols import Profiler
 from trtcy.values import Shape, TensorInfo
@@ -60,6 +62,7 @@ class LoadOptions:
     dims: profiles.ProfileOption = None
     build: BuildOptions = field(default_factory=BuildOptions)
     resident: int = 0  # how many of the last inputs are weights, which calls take as a `Resident`
+    plugins: tuple[Path, ...] = ()
     favourite: profiles.ProfileOption = None  # shapes that get a fixed profile, as that is faster
 
 
@@ -108,6 +111,7 @@ class Model(Caller):
             if options.device == "cpu":
                 raise UnsupportedError("a plan runs only on a GPU; the CPU needs its ONNX model")
             gpu = get_device("cuda" if options.device == "auto" else options.device)
+            load_plugins(options.plugins, source.line)
             return self._use(gpu, cache, counters).from_plan(source, weights)
         model = OnnxModel(source, cache)
         options.build.check_names(model.inputs + model.outputs)
@@ -118,6 +122,7 @@ class Model(Caller):
         if (device := _choose_device(options.device)) is None:
             inputs = profiles.with_ranges(model.inputs, ranges) if ranges else model.inputs
             return CpuRunner(weights, inputs, counters)
+        load_plugins(options.plugins)
         engines = self._use(device, cache, counters)
         if ranges:
             return engines.from_onnx(model, ranges, weights)
@@ -337,6 +342,7 @@ def load(
     shapes: profiles.ProfileOption = None,
     dims: profiles.ProfileOption = None,
     refit: bool = False,
+    plugins: Plugins = (),
     formats: Formats = None,
     debug_tensors: DebugTensors = (),
     verbosity: Verbosity = "detailed",
@@ -360,7 +366,7 @@ def load(
     shapes, dims
         As for `build`. A dynamic model with neither builds at its first call, and again, wider,
         when a call falls outside its range.
-    refit, formats, debug_tensors, verbosity, timing_cache, algorithm_selector, isolate
+    refit, plugins, formats, debug_tensors, verbosity, timing_cache, algorithm_selector, isolate
         As for `build`. Calls take and give ordinary arrays, whatever the `formats`.
     """
     build = BuildOptions.read(
@@ -369,12 +375,11 @@ def load(
     device = str(device)
     if device not in ("cpu", "auto") and not device.startswith("cuda"):
         raise ArgumentError(f'device is "cuda", "cuda:N", "cpu" or "auto", not {device!r}')
-    options = LoadOptions(device, graphs, cache, shapes, dims, build)
+    options = LoadOptions(device, graphs, cache, shapes, dims, build, plugins=paths_of(plugins))
     if isinstance(source, Plan):
         return Model(source, options)
     content = sources.read(source, PlanError)
-    is_onnx = files.looks_like_onnx(content.data) and find_start(content.data) is None
-    return Model(content if is_onnx else Plan(content), options)
+    return Model(content if files.find_plan(content.data) is None else Plan(content), options)
 
 
 def _choose_device(name: str) -> Device | None:

@@ -202,6 +202,11 @@ cdef class Core:
 
 cdef object _refusal(Core core, plan, reason):
     major, minor = core.device.gpu.capability
+    if "plugin" in str(reason).lower():
+        return PlanError(
+            f"cannot load {plan._content.label}: {reason}\nGive plugins=[paths] the shared "
+            "libraries of the plugins that it was built with."
+        )
     return PlanError(
         f"cannot load {plan._content.label}, a plan of {describe_version(plan.line, plan.version)},"
         f" with {core.library} on {core.device.gpu.name} (compute capability {major}.{minor}): "

@@ -2,6 +2,7 @@ from typing import Any, Self, final
 
 import numpy
 
+from trtcy.abi.plugins import Plugins
 from trtcy.enums import Strategy, TensorFormat, TensorIOMode, TensorLocation, Verbosity
 from trtcy.files import FileSource
 from trtcy.plan import Plan
@@ -12,7 +13,9 @@ from trtcy.values import Shape, ShapeRange, TensorInfo
 
 @final
 class Engine:
-    def __init__(self, source: Plan | FileSource, *, device: str = "cuda") -> None: ...
+    def __init__(
+        self, source: Plan | FileSource, *, device: str = "cuda", plugins: Plugins = ()
+    ) -> None: ...
     @property
     def name(self) -> str: ...
     @property

@@ -8,6 +8,7 @@ from trtcy.runtime._inspector cimport new_inspector
 
 import operator
 
+from trtcy.abi.plugins import load_plugins
 from trtcy.enums import TensorIOMode
 from trtcy.errors import ArgumentError, ClosedError
 from trtcy.plan import Plan
@@ -15,7 +16,7 @@ from trtcy.plan import Plan
 
 @cython.final
 cdef class Engine:
-    """Engine(source, *, device="cuda")
+    """Engine(source, *, device="cuda", plugins=())
 
     A plan loaded onto a GPU. It may be shared between threads.
 
@@ -25,10 +26,13 @@ cdef class Engine:
         A `Plan`, or the path or the bytes of one.
     device
         `"cuda"` for this thread's current GPU, or `"cuda:N"`.
+    plugins
+        The shared libraries of the plugins that the plan uses.
     """
 
-    def __init__(self, source, *, device="cuda") -> None:
+    def __init__(self, source, *, device="cuda", plugins=()) -> None:
         plan = source if isinstance(source, Plan) else Plan.load(source)
+        load_plugins(plugins, plan.line)
         self._core = Core(plan, get_device(device))
 
     cdef Core open(self):

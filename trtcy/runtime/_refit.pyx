@@ -1,7 +1,6 @@
 """TensorRT's refitter, for one engine."""
 
 cimport cython
-from cuda cimport synchronize_device
 from NvInferRuntime cimport IRefitter, Weights
 from NvOnnxParser cimport IParserRefitter
 
@@ -81,13 +80,14 @@ cdef class Refit:
         """
         gate = self.core.gate
         with self.core.kernels_lock:
-            with nogil:
-                synchronize_device(self.core.device.native)
+            self.core.device.synchronize()
             gate.obstacle = "a refit of this engine failed halfway; refit it with all its weights"
+            self.core.device.waits += 1  # TensorRT may wait too
             try:
                 with nogil:
                     self.native.refitCudaEngine()
-                    synchronize_device(self.core.device.native)
+                self.core.device.synchronize()
                 gate.obstacle, self.core.weights = None, weights
             finally:
+                self.core.device.waits -= 1
                 self.core.library.flush_log()

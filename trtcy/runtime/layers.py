@@ -87,7 +87,14 @@ def parse(
             EngineLayer(layer, note=note) if isinstance(layer, str) else _layer(layer, known)
             for layer in json.loads(report, strict=False)["Layers"]
         )
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         raise LibraryError(
             f"the inspector's JSON cannot be read ({error!r}); get_engine_information has its text"
         ) from None
@@ -107,10 +114,11 @@ def _layer(fields: dict[str, Any], known: Mapping[str, EngineTensor]) -> EngineL
         tuple(known.get(each["Name"]) or _tensor(each) for each in fields.get(side, ()))
         for side in ("Inputs", "Outputs")
     )
+    kind, tactic = fields.get("LayerType"), fields.get("TacticName") or fields.get("TacticValue")
     return EngineLayer(
-        fields["Name"],
-        fields.get("LayerType"),
-        fields.get("TacticName") or fields.get("TacticValue"),
+        str(fields["Name"]),
+        None if kind is None else str(kind),
+        None if tactic is None else str(tactic),
         tuple(dict.fromkeys(name for part in parts for name in _ONNX_NODE.findall(part))),
         inputs,
         outputs,
@@ -145,7 +153,8 @@ def _tensor(fields: dict[str, Any]) -> EngineTensor:
         axis, components = channels if channels >= 0 else None, width
     elif " major " in layout and "where" not in layout:
         axis, components = -1, 1
-    return EngineTensor(fields["Name"], shape, AlgorithmIOInfo(dtype, strides, axis, components))
+    layout_info = AlgorithmIOInfo(dtype, strides, axis, components)
+    return EngineTensor(str(fields["Name"]), shape, layout_info)
 
 
 def _dtype(description: str) -> numpy.dtype[Any] | None:

@@ -204,6 +204,15 @@ def ones(*shape, dtype=float32, device="cpu"):
     return from_numpy(numpy.ones(shape, dtype)).to(device)
 
 
+def cat(tensors):
+    first, start = tensors[0], 0
+    rows = sum(each.shape[0] for each in tensors)
+    joined = empty((rows, *first.shape[1:]), first.dtype, first.device)
+    for each in tensors:
+        joined[start : (start := start + each.shape[0])].copy_(each)
+    return joined
+
+
 def from_numpy(array):
     return Tensor(array, device("cpu"), None)
 

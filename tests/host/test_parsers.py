@@ -1,0 +1,64 @@
+"""trtcy's own parsers on damaged input. tests/fuzzing.py has the properties."""
+
+import json
+
+import numpy
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import fuzzing
+from tests.host.test_engine_layers import layer
+
+each_target = pytest.mark.parametrize("target", fuzzing.SEEDS, ids=lambda target: target.__name__)
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=2), inner),
+    max_leaves=12,
+)
+sizes = st.integers(-1, 9) | st.sampled_from([8, 1 << 63, True, numpy.int64(8), numpy.array(2)])
+shapes = st.lists(sizes, max_size=3) | st.lists(st.lists(sizes, max_size=2), max_size=4) | anything
+
+
+@each_target
+def test_the_seeds_hold(target):
+    assert [target(seed) for seed in fuzzing.SEEDS[target]]
+
+
+@each_target
+@settings(max_examples=150)
+@given(data=st.data())
+def test_damaged_seeds(target, data):
+    damaged = bytearray(data.draw(st.sampled_from(fuzzing.SEEDS[target])))
+    for _ in range(data.draw(st.integers(1, 3))):
+        start, length = data.draw(st.integers(0, len(damaged))), data.draw(st.integers(0, 8))
+        damaged[start : start + length] = data.draw(
+            st.binary(min_size=length, max_size=length) | st.binary(max_size=4)
+        )
+    target(bytes(damaged))
+
+
+@settings(max_examples=300)
+@given(
+    st.dictionaries(st.sampled_from("xsu"), shapes) | anything,
+    st.fixed_dictionaries({"n": sizes | shapes}) | anything,
+)
+def test_any_shape_arguments(given_shapes, dims):
+    fuzzing.check_shape_arguments(given_shapes, dims)
+
+
+@settings(max_examples=150)
+@given(
+    st.dictionaries(st.sampled_from(["Name", "LayerType", "TacticName", "Metadata"]), anything),
+    st.dictionaries(st.sampled_from(["Name", "Dimensions", "Strides", "Format"]), anything),
+)
+def test_any_values_in_the_inspectors_json(fields, tensor):
+    report = {"Layers": [{"Name": "a", "Inputs": [{"Name": "x"} | tensor]} | fields]}
+    fuzzing.inspector(json.dumps(report).encode())
+
+
+@given(
+    st.text(st.characters(min_codepoint=32, codec="utf-8")).filter(lambda name: r"\u" not in name)
+)
+def test_any_name_survives_the_inspectors_json(name):
+    assert layer({}, name).inputs[0].name == name
