@@ -4,22 +4,30 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CYTHON := $(shell find include trtcy -name '*.pyx' -o -name '*.pxd')
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
+THREADED := thread or soak or heartbeat or beside or test_pipeline or test_readback
 # MODEL may name a local copy of Xenova/all-MiniLM-L6-v2.
 FOLDER := $(if $(MODEL),"$(MODEL)")
-BENCHMARKS := scaling footprint context copies pipeline metadata memory training steps compiling
+BENCHMARKS := scaling footprint context copies pipeline metadata memory soak limits training steps compiling
+# The real lean libraries that the tests open.
+LEAN := 10.16.1.11 11.1.0.106 11.4.0.106
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test lint bench install
+.PHONY: demo test sanitize lint bench install
 
 demo: install $(VENV)/extra-demo
 	$(BIN)/python examples/demo.py $(FOLDER)
 
 # On a GPU, the tests get their device arrays from torch.
-test: install $(VENV)/extra-test $(if $(shell command -v nvidia-smi),$(VENV)/extra-torch)
-	$(PYTEST)
+test: install $(VENV)/extra-test $(if $(shell command -v nvidia-smi),$(VENV)/extra-torch) \
+		$(LEAN:%=$(VENV)/lean/%)
+	TRTCY_LEAN=$(abspath $(VENV)/lean) $(PYTEST)
 	$(PYTEST) --standins=rtx1.6
-	$(PYTEST) --standins=10.0
-	$(PYTEST) --standins=11.1
+	$(PYTEST) --standins=10.0 --stride 5
+	$(PYTEST) --standins=11.1 --stride 7
+
+sanitize: install $(VENV)/extra-test
+	.ci/sanitize address -n auto --maxprocesses 8 --standins --stride 29
+	.ci/sanitize thread -n auto --maxprocesses 8 --standins -k "$(THREADED)"
 
 # stubtest imports every module.
 lint: install $(VENV)/extra-lint $(VENV)/extra-torch $(VENV)/extra-jax
@@ -51,6 +59,9 @@ $(VENV)/installed: pyproject.toml
 $(VENV)/compiled: setup.py $(CYTHON) $(wildcard include/trtcy/*.hpp) | $(VENV)/installed
 	@[ -z "$$(find $^ -newer $@)" ] || $(BIN)/python setup.py --quiet build_ext --inplace
 	@touch $@
+
+$(VENV)/lean/%: | $(VENV)/installed
+	$(BIN)/pip install --quiet --no-deps --only-binary :all: --target $@ tensorrt-lean-cu12-libs==$*
 
 # The packages of one extra, without compiling trtcy again.
 $(VENV)/extra-%: $(VENV)/installed

@@ -23,7 +23,9 @@ import trtcy
 from benchmarks import common
 from tests import models
 
-CALLS, THREADS, BURST, CYCLES = 1_000_000, 8, 25, 100
+CALLS, BURST, CYCLES, PAUSE_SECONDS = 1_000_000, 25, 100, 1
+ROLES = ["stays"] * 4 + ["refitted"] * 2 + ["replaced"] * 2  # the model that each thread calls
+THREADS = len(ROLES)
 BATCHES = (1, 2, 3, 5, 8, 13, 21, 34, 55, 64)
 TOLERANCE = 32 << 20  # of each memory, in either part
 WEIGHTS = {"w1": models.W1, "w2": models.W2}, {"w1": models.W2, "w2": -models.W1}
@@ -70,21 +72,22 @@ class Soak:
 
     def __init__(self) -> None:
         self.plan = trtcy.build(models.mlp(), dims={"batch": (1, 8, max(BATCHES))}, refit=True)
-        self.models = {role: trtcy.load(self.plan) for role in ("stays", "refitted", "replaced")}
+        self.models = {role: trtcy.load(self.plan) for role in dict.fromkeys(ROLES)}
         self.calls = [0] * THREADS
         self.refits = self.loads = 0
-        self.done = threading.Event()
+        self.start, self.done = threading.Barrier(THREADS + 2), threading.Event()
 
     def call(self, thread: int, count: int) -> None:
-        draw, supplies = random.Random(thread), []
+        """Until all the threads together have made `count` calls."""
+        draw, role, supplies = random.Random(thread), ROLES[thread], []
         for kind in kinds():
             arrays = [models.values(batch, 8) for batch in BATCHES * 2]
             expected = [[models.mlp_result(x, **each) for each in WEIGHTS] for x in arrays]
             with kind.stream():
                 supplies.append((kind, list(zip(map(kind.make, arrays), expected, strict=True))))
-        while self.calls[thread] < count and not self.done.is_set():
+        self.start.wait(60)
+        while (sum(self.calls) < count or not self.calls[thread]) and not self.done.is_set():
             kind, supply = draw.choice(supplies)
-            (role,) = draw.choices(list(self.models), (16, 3, 1))
             model, burst = self.models[role], draw.choices(supply, k=BURST)
             try:
                 with kind.stream():
@@ -99,12 +102,14 @@ class Soak:
             self.calls[thread] += BURST
 
     def refit(self) -> None:
-        while not self.done.wait(0.5 if self.refits else 0):
+        self.start.wait(60)
+        while not self.done.wait(PAUSE_SECONDS if self.refits else 0):
             self.refits += 1
             self.models["refitted"].refit(WEIGHTS[self.refits % 2])
 
     def replace(self) -> None:
-        while not self.done.wait(0.5 if self.loads else 0):
+        self.start.wait(60)
+        while not self.done.wait(PAUSE_SECONDS if self.loads else 0):
             self.loads += 1
             old, self.models["replaced"] = self.models["replaced"], trtcy.load(self.plan)
             old.close()
@@ -112,7 +117,7 @@ class Soak:
     def run(self, calls: int, sample: Callable[[], object]) -> None:
         """Raises the first error of any thread."""
         with ThreadPoolExecutor(THREADS + 2) as pool:
-            callers = [pool.submit(self.call, each, calls // THREADS) for each in range(THREADS)]
+            callers = [pool.submit(self.call, each, calls) for each in range(THREADS)]
             others = [pool.submit(self.refit), pool.submit(self.replace)]
             try:
                 while not all(each.done() for each in callers):
@@ -162,7 +167,13 @@ def cycle(plan: trtcy.Plan) -> numpy.ndarray:
 def main(calls: int = CALLS) -> int:
     print(common.machine(), flush=True)
     soak, samples, start = Soak(), [], time.monotonic()
-    soak.run(calls, lambda: samples.append((4 * sum(soak.calls) // calls, *memory())))
+
+    def sample() -> None:
+        samples.append((4 * sum(soak.calls) // calls, *memory()))
+        if len(samples) % 100 == 0:
+            print(f"{time.monotonic() - start:.0f} s: {soak.calls}", flush=True)
+
+    soak.run(calls, sample)
     print(
         f"{sum(soak.calls):,} right results in {time.monotonic() - start:.0f} s, "
         f"beside {soak.refits} refits and {soak.loads} loads"

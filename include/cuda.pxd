@@ -25,6 +25,9 @@ cdef extern from "trtcy/cuda.hpp" namespace "trtcy" nogil:
         const Driver* driver
         CUcontext context
 
+    cdef cppclass Current:
+        Current(const NativeDevice*) except +translate
+
     cdef cppclass Relaxed:
         Relaxed(const NativeDevice*)
 

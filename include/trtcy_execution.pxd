@@ -29,6 +29,7 @@ cdef extern from "trtcy/execution.hpp" namespace "trtcy" nogil:
             const Copies& before,
             const Copies& after,
         ) except +translate
+        void* handle()
         size_t instantiate() except +translate
         void aim(const Copies& before, const Copies& after) except +translate
         void launch(CUstream) except +translate

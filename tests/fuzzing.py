@@ -119,7 +119,7 @@ SEEDS = {
     note: [weight_note.write({"w": (3, 4), "v": (3, 4)}, True).encode()],
     onnx_model: [
         model.SerializeToString()
-        for model in (models.mlp(), *(case.model for case in operators.CASES[::3]))
+        for model in (models.mlp(), *(case.model for case in operators.CASES))
         if model.ByteSize() < 2000
     ],
 }

@@ -53,6 +53,9 @@ def _pools():
         yield case(operator, normal(2, 3, side, side), free=[2], ceil_mode=1, **window)
     window = {"kernel_shape": [3, 3], "strides": [3, 3], "pads": [1, 1, 1, 1]}
     yield case("AveragePool", normal(1, 2, 5, 8), ceil_mode=1, count_include_pad=1, **window)
+    for size, pad in (3, 1), (2, 0):
+        window = {"kernel_shape": [size] * 2, "strides": [2, 2], "pads": [pad] * 4}
+        yield case("AveragePool", normal(2, 3, 7, 8), ceil_mode=1, count_include_pad=1, **window)
     for p in 1, 2, 3:
         yield case("GlobalLpPool", normal(2, 3, 4, 5), p=p)
 
@@ -63,9 +66,9 @@ def _recurrent():
     ):
         weights = [normal(2, gates * 3, size, scale=0.5) for size in (2, 3)]
         states = [normal(2, batch, 3) for _ in range(1 + (operator == "LSTM"))]
-        lengths = numpy.array([4, 6, 1][:batch], "int32")
+        lengths = numpy.array([2, 3, 1][:batch], "int32")
         sizes = {"outputs": 1 + len(states), "hidden_size": 3}
-        x = normal(6, batch, 2)
+        x = normal(3, batch, 2)
         yield case(
             operator, x, *weights, None, lengths, *states, direction="bidirectional", **sizes
         )
@@ -73,7 +76,20 @@ def _recurrent():
         yield case(operator, x.transpose(1, 0, 2), *forward, layout=1, **sizes)
 
 
+def _others():
+    for operator in "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare":
+        x = abs(normal(2, 3)) if operator == "ReduceLogSum" else normal(2, 3)
+        yield case(operator, x, noop_with_empty_axes=1)
+    yield case("ReduceL1", normal(2, 3), numpy.array([], "int64"), noop_with_empty_axes=1)
+    yield case("LpNormalization", normal(2, 50, scale=100, dtype="float16"))
+    yield case("Clip", normal(9), numpy.float32(1), numpy.float32(-1))
+    x, kernel, bias = models.values(2, 4, 7, 8), models.values(4, 2, 3, 3), models.values(2)
+    for shape in [14, 16], [12, 15], [16, 14]:
+        yield case("ConvTranspose", x, kernel, bias, strides=[2, 2], output_shape=shape)
+
+
 CASES = [
+    *_others(),
     *_logarithms(),
     *_pools(),
     *_recurrent(),

@@ -86,6 +86,9 @@ class Graph {
         return end_capture(cuda, stream);
     }
 
+    // Valid between `capture` and `instantiate`.
+    void* handle() const { return graph_.get(); }
+
     // Returns the number of nodes.
     size_t instantiate() {
         Use cuda(device_);

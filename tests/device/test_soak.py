@@ -14,9 +14,9 @@ def test_threads_call_while_others_load_refit_and_close():
     script = """
     from benchmarks.soak import Soak
     (soak := Soak()).run(4000, lambda: None)
-    print(sum(soak.calls), soak.refits > 0, soak.loads > 0)
+    print(sum(soak.calls) >= 4000 and all(soak.calls), soak.refits > 0, soak.loads > 0)
     """
-    assert processes.run(script) == (0, "4000 True True\n", "")
+    assert processes.run(script) == (0, "True True True\n", "")
 
 
 def test_the_soak_notices_a_result_that_mixes_two_weights():

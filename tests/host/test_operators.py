@@ -14,7 +14,8 @@ import trtcy
 from tests import conformance, models, operators
 from trtcy import backend
 from trtcy.builder import graph
-from trtcy.builder.operators import _RANDOM, _REWRITES
+from trtcy.builder.operators import _RANDOM
+from trtcy.builder.rewrites import REWRITES
 
 SAMPLE = 120
 
@@ -79,7 +80,7 @@ def test_attributes_of_later_opsets_are_written_out(suite):
             "Add<broadcast=1, axis=0>(x, x)",
             "Add node that gives 'y' .* broadcasts along an axis",
         ),
-        (99, "Neg<twice=1>(x)", "Neg node .* attributes that TensorRT would ignore"),
+        (99, "Neg<twice=1>(x)", "Neg node .* attribute 'twice', which TensorRT would ignore"),
         (20, "RandomUniformLike(x)", "RandomUniformLike node .* same values"),
         (20, "MaxPool<ceil_mode=1>(x)", "MaxPool node .* is malformed"),
     ],
@@ -89,6 +90,18 @@ def test_refusals_name_the_node(opset, node, message):  # M4, M7
         g (float[2] x) => (float[2] y) {{ y = {node} }}"""
     with pytest.raises(trtcy.Error, match=message):
         trtcy.Network.from_onnx(parser.parse_model(text))
+
+
+def test_forms_that_have_no_rewrite():
+    clip = operators.case("Clip", models.values(4, dtype="int8"), numpy.int8(0))
+    x, kernel = operators.normal(1, 2, 4, 4), operators.normal(2, 2, 3, 3)
+    grown = operators.case("ConvTranspose", x, kernel, free=[2], output_shape=[5, 5])
+    for case, message in (
+        (clip, "Clip node .* int8 bounds"),
+        (grown, "ConvTranspose node .* unknown"),
+    ):
+        with pytest.raises(trtcy.UnsupportedError, match=message):
+            trtcy.Network.from_onnx(case.model)
 
 
 def test_refusals_name_the_type():
@@ -109,7 +122,7 @@ def test_a_loop_keeps_the_name_of_its_condition_and_is_rewritten_inside():  # M5
 
 def test_the_manual_lists_every_operator():
     page = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
-    assert [name for name in [*_REWRITES, *_RANDOM] if f"`{name}`" not in page] == []
+    assert [name for name in [*REWRITES, *_RANDOM] if f"`{name}`" not in page] == []
 
 
 def test_the_backend_on_the_cpu():

@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests import fuzzing
+import trtcy
+from tests import fuzzing, models, operators
 from tests.host.test_engine_layers import layer
+from trtcy import weight_note
 
 each_target = pytest.mark.parametrize("target", fuzzing.SEEDS, ids=lambda target: target.__name__)
 anything = st.recursive(
@@ -18,6 +20,18 @@ anything = st.recursive(
 )
 sizes = st.integers(-1, 9) | st.sampled_from([8, 1 << 63, True, numpy.int64(8), numpy.array(2)])
 shapes = st.lists(sizes, max_size=3) | st.lists(st.lists(sizes, max_size=2), max_size=4) | anything
+
+
+def test_names_that_are_not_text():
+    whole = operators.case("Trilu", models.values(2, 2), 0, opset=25, upper=0).model
+    for name in b"Trilu", b"upper", b"w0", b"y0":
+        with pytest.raises(trtcy.BuildError, match="a name in it is not text"):
+            trtcy.build(whole.SerializeToString().replace(name, name[:-1] + b"\x91"))
+
+
+def test_a_damaged_note_says_nothing_of_shapes():
+    name = weight_note.write({"w": (3, 4)}, False)
+    assert weight_note.WeightNote(name.replace("3x4", "3x?")).shapes("w") == []
 
 
 @each_target

@@ -39,6 +39,7 @@ struct Operation {
 };
 struct Graph : std::deque<Operation> {
     std::vector<std::shared_ptr<void>> user_objects;
+    std::vector<uint64_t> edges{0, 0x10001};  // their kinds; the second lets two kernels overlap
 };
 struct Stream {
     intptr_t context = 0;
@@ -367,11 +368,25 @@ int cuGraphGetNodes(Graph* graph, void*, size_t* count) {
     MAY_FAIL;
     return *count = graph->size() + extra_nodes, kOk;
 }
+int cuGraphGetEdges(Graph* graph, void*, void*, uint64_t* kinds, size_t* count) {
+    ENTER;
+    if (kinds) std::copy(graph->edges.begin(), graph->edges.end(), kinds);
+    return *count = graph->edges.size(), kOk;
+}
+int cuGraphRemoveDependencies(Graph* graph, void*, void*, uint64_t const* kind, size_t) {
+    ENTER;
+    return graph->edges.erase(std::find(graph->edges.begin(), graph->edges.end(), *kind)), kOk;
+}
+int cuGraphAddDependencies(Graph* graph, void*, void*, uint64_t const* kind, size_t) {
+    ENTER;
+    return graph->edges.push_back(kind ? *kind : 0), kOk;
+}
 int cuGraphDestroy(Graph* graph) { return destroy(graph, "graphs"); }
 int cuGraphExecDestroy(Graph* graph) { return destroy(graph, "graphs"); }
 int cuGraphLaunch(Graph* graph, void* stream) {
     ENTER;
     if (int status = refuse_capturing(*find(stream))) return status;
+    if (graph->edges == std::vector<uint64_t>(2)) standin::count("launches in full order", 1);
     for (auto const& operation : *graph) push(stream, operation);
     if (!graph->user_objects.empty()) push(stream, {[held = graph->user_objects] { return kOk; }});
     return kOk;
@@ -461,7 +476,8 @@ int cuGetProcAddress_v2(char const* name, void** function, int, uint64_t, int* s
         F(cuGraphDestroy), F(cuGraphExecDestroy), F(cuGraphLaunch), F(cuGraphExecKernelNodeSetParams),
         F(cuMemPoolCreate), F(cuMemPoolSetAttribute), F(cuMemAllocFromPoolAsync), F(cuMemFreeAsync),
         F(cuMemHostRegister), F(cuMemHostUnregister), F(cuCtxSynchronize), F(cuMemsetD8Async),
-        F(cuUserObjectCreate), F(cuGraphRetainUserObject), F(cuGraphGetNodes), F(cuDeviceTotalMem)};
+        F(cuUserObjectCreate), F(cuGraphRetainUserObject), F(cuGraphGetNodes), F(cuDeviceTotalMem),
+        F(cuGraphGetEdges), F(cuGraphRemoveDependencies), F(cuGraphAddDependencies)};
     auto found = functions.find(name);
     *function = found == functions.end() ? nullptr : found->second;
     if (status) *status = *function ? 0 : 1;

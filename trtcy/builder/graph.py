@@ -32,6 +32,8 @@ def decode(data: bytes, label: str) -> onnx.ModelProto:
         raise BuildError(f"{label} has no graph with outputs; it may be cut short")
     if not model.opset_import:  # written last, so a cut can remove just this
         raise BuildError(f"{label} names no operator set; it may be cut short")
+    if any(isinstance(name, bytes) for name in _names(model)):  # as for a string that is not UTF-8
+        raise BuildError(f"{label} is damaged: a name in it is not text")
     return model
 
 
@@ -116,6 +118,14 @@ def for_tensorrt(model: onnx.ModelProto, ranks: Mapping[str, int], label: str) -
             for _ in range(ranks[value.name]):
                 tensor_type.shape.dim.add()
     return encode(operators.mend(model, label), label)
+
+
+def _names(model: onnx.ModelProto) -> Iterator[str]:
+    for graph in (each for root in (model.graph, *model.functions) for each in graphs(root)):
+        yield from (each.name for each in getattr(graph, "initializer", ()))
+        for node in graph.node:
+            yield from (node.op_type, node.domain, *node.input, *node.output)
+            yield from (each.name for each in node.attribute)
 
 
 def _port(value: onnx.ValueInfoProto, label: str) -> dict[str, Any]:

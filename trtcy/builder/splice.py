@@ -1,5 +1,6 @@
 """Puts other nodes in the place of one in an ONNX graph. Like `graph`, this imports onnx."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,12 +8,14 @@ import numpy
 import onnx
 from onnx import helper
 
+from trtcy.arrays.borrow import Array
+
 
 def graphs(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[Any]:
     """The graph and those inside its nodes, the inner ones first."""
     for node in graph.node:
-        for attribute in node.attribute:
-            for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+        for each in node.attribute:
+            for inner in [each.g] if each.HasField("g") else each.graphs:
                 yield from graphs(inner)
     yield graph
 
@@ -24,18 +27,76 @@ def describe(node: onnx.NodeProto) -> str:
     return f"the {node.op_type} node that gives {node.output[0]!r}"
 
 
+def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
+    """The value of one of a node's attributes."""
+    found = (each for each in node.attribute if each.name == name)
+    return next(map(helper.get_attribute_value, found), default)
+
+
+def with_types(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy whose `value_info` has all that can be inferred, and the weights' types too."""
+    typed = onnx.shape_inference.infer_shapes(model)
+    for graph in graphs(typed.graph):
+        graph.value_info.extend(
+            helper.make_tensor_value_info(each.name, each.data_type, each.dims)
+            for each in graph.initializer
+        )
+        graph.value_info.add(name="").type.SetInParent()  # onnx 1.23 asks for an absent input's
+    return typed
+
+
+class Facts:
+    """What a model says of its tensors. It is worked out only if a rewrite asks."""
+
+    def __init__(self, model: onnx.ModelProto, opset: int) -> None:
+        self._model, self.opset = model, opset
+
+    def values(self, name: str) -> Array | None:
+        """Those of a weight or a Constant, unless they are in a side file."""
+        tensor = self._constants.get(name)
+        is_here = tensor is not None and tensor.data_location != onnx.TensorProto.EXTERNAL
+        return onnx.numpy_helper.to_array(tensor) if is_here else None
+
+    def shape(self, name: str) -> list[int]:
+        """With 0 for an unknown size. It is empty for an unknown rank."""
+        return self._shapes.get(name, [])
+
+    @functools.cached_property
+    def _constants(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for graph in graphs(self._model.graph):
+            found |= {each.name: each for each in graph.initializer}
+            for node in (each for each in graph.node if each.op_type == "Constant"):
+                value = helper.get_attribute_value(node.attribute[0])
+                if isinstance(value, int | float | list):
+                    value = onnx.numpy_helper.from_array(numpy.array(value))
+                found[node.output[0]] = value if isinstance(value, onnx.TensorProto) else None
+        return found
+
+    @functools.cached_property
+    def _shapes(self) -> dict[str, list[int]]:
+        try:
+            typed = with_types(self._model)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            typed = self._model
+        return {
+            value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+            for graph in graphs(typed.graph)
+            for value in (*graph.input, *graph.value_info, *graph.output)
+        }
+
+
 class Splice:
     """The nodes that stand in for `node`. Each method adds some, and names their result."""
 
-    def __init__(self, node: onnx.NodeProto, opset: int) -> None:
-        self.node, self.opset = node, opset
+    def __init__(self, node: onnx.NodeProto, facts: Facts) -> None:
+        self.node, self.facts, self.opset = node, facts, facts.opset
         self.inputs = list(node.input)
         self.nodes: list[onnx.NodeProto] = []
 
     def get(self, name: str, default: Any = None) -> Any:
         """An attribute of the node."""
-        found = (each for each in self.node.attribute if each.name == name)
-        return next(map(helper.get_attribute_value, found), default)
+        return attribute(self.node, name, default)
 
     def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
         """A new node with one output."""
@@ -45,7 +106,10 @@ class Splice:
         return output
 
     def again(self, inputs: Sequence[str], operator: str = "", **changes: Any) -> list[str]:
-        """The node itself on other inputs, or another operator with its attributes."""
+        """The node itself on other inputs, or another operator with its attributes.
+
+        A change to `None` drops the attribute.
+        """
         name = self._name(operator := operator or self.node.op_type)
         outputs = [each and f"{name}_output_{index}" for index, each in enumerate(self.node.output)]
         if operator == self.node.op_type:
@@ -69,6 +133,12 @@ class Splice:
         if self.opset < 10:
             return self.add("Slice", x, starts=[0], ends=[end], axes=[axis])
         return self.add("Slice", x, *(self.constant([each]) for each in (0, end, axis)))
+
+    def pad(self, x: str, pads: list[int]) -> str:
+        """With zeros."""
+        if self.opset < 11:
+            return self.add("Pad", x, pads=pads)
+        return self.add("Pad", x, self.constant(pads))
 
     def finish(self, results: Sequence[str]) -> list[onnx.NodeProto]:
         """All the nodes, with `results`, which none of them reads, as the node's outputs."""

@@ -8,6 +8,7 @@ cdef class Device:
     cdef int waits  # for the whole GPU, which a capture would make fail; under the GIL
 
     cdef int synchronize(self) except -1
+    cdef int order_fully(self, void* graph) except -1
     cdef CUfunction copy_kernel(self) except? NULL
 
 

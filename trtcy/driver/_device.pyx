@@ -1,8 +1,9 @@
 """The CUDA driver's function table, and one `Device` for each GPU in use."""
 
 cimport cython
-from cuda cimport CUcontext, Driver, kDriverApiVersion, synchronize_device
+from cuda cimport CUcontext, Current, Driver, kDriverApiVersion, synchronize_device
 from libc.stdint cimport uintptr_t
+from libcpp.memory cimport unique_ptr
 
 from trtcy.abi._process cimport process
 
@@ -36,6 +37,12 @@ cdef class Device:
                 synchronize_device(self.native)
         finally:
             self.waits -= 1
+        return 0
+
+    cdef int order_fully(self, void* graph) except -1:
+        cdef unique_ptr[Current] current
+        current.reset(new Current(self.native))
+        calls.order_fully(<uintptr_t>graph)
         return 0
 
     cdef CUfunction copy_kernel(self) except? NULL:

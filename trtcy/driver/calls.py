@@ -1,6 +1,7 @@
 """The driver calls that are made once or seldom, through cuda-python."""
 
 import contextlib
+import ctypes
 import functools
 import os
 import uuid
@@ -119,6 +120,29 @@ def copy_kernel(context: int) -> int:
         return 0 if status else int(_call(driver.cuModuleGetFunction, module, b"trtcy_copy"))
 
 
+def order_fully(graph: int) -> None:
+    """Make each kernel of a graph wait for the end of those before it, and not just their start."""
+    get, remove, add = _edge_functions()
+    count = ctypes.c_size_t()
+    _check(get(graph, None, None, None, ctypes.byref(count)), "cuGraphGetEdges")
+    if count.value:
+        # An edge is two nodes and 8 bytes about its kind, which are 0 for an ordinary one.
+        starts, ends, kinds = ((ctypes.c_uint64 * count.value)() for _ in range(3))
+        _check(get(graph, starts, ends, kinds, ctypes.byref(count)), "cuGraphGetEdges")
+        for index in (index for index, kind in enumerate(kinds) if kind):
+            start, end, kind = (ctypes.byref(each, 8 * index) for each in (starts, ends, kinds))
+            _check(remove(graph, start, end, kind, 1), "cuGraphRemoveDependencies")
+            _check(add(graph, start, end, None, 1), "cuGraphAddDependencies")
+
+
+@functools.cache
+def _edge_functions() -> list[Any]:
+    """As CUDA 12.3 declares them. cuda-python 12 and 13 have them under different names."""
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)
+    names = b"cuGraphGetEdges", b"cuGraphRemoveDependencies", b"cuGraphAddDependencies"
+    return [signature(function_address(name, 12030)) for name in names]
+
+
 def create_pool(ordinal: int, idle_bytes: int) -> int:
     """The handle of a new stream-ordered memory pool, or 0 where the GPU has none."""
     supported = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
@@ -145,6 +169,10 @@ def _current(context: int) -> Iterator[None]:
 
 def _call(function: Any, *arguments: object) -> Any:
     status, *results = function(*arguments)
-    if status:
-        raise CudaError(f"{function.__name__} failed with {status.name} ({status.value})")
+    _check(status, function.__name__)
     return results[0] if results else None
+
+
+def _check(status: int, name: str) -> None:
+    if status:
+        raise CudaError(f"{name} failed with {driver.CUresult(status).name} ({int(status)})")

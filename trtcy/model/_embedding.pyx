@@ -11,6 +11,7 @@ from trtcy.driver._graph_holds cimport hold_for_graph
 from trtcy.model._runner cimport Counters
 
 from trtcy.errors import UnsupportedError
+from trtcy.runtime import hopper
 
 
 @cython.final
@@ -24,6 +25,8 @@ cdef class Embedding:
     def __cinit__(self, Core core not None):
         self.lane = Lane(core, Counters(), False, None)
         self.used = set()
+        if core.races:
+            hopper.warn("in a CUDA graph of yours")
 
     cdef int resolve(self, Form form) except -1:
         cdef unique_ptr[Relaxed] relaxed

@@ -65,6 +65,7 @@ cdef class Lane:
     cdef bint would_wait(self, Form form, CUstream stream) except -1
     cdef int issue(self, LaneContext context, Form form, CUstream stream) except -1
     cdef int run_plainly(self, LaneContext context, Form form, CUstream stream) except -1
+    cdef int serve(self, LaneContext context, Form form, CUstream stream) except -1
     cdef int capture(self, Form form, bint relay, CUstream stream) except -1
     cdef bint record(self, Replay replay, LaneContext context, Form form, bint relay) except -1
     cdef int plan_copies(self, Form form) except -1

@@ -17,10 +17,12 @@ from trtcy.model._form cimport GROWN, IN_PLACE, RELAY_BYTES, VALUES, Slot
 from trtcy.runtime._hooks cimport new_hooks
 
 import logging
+import time
 
 from trtcy.enums import TensorFormat
 from trtcy.errors import LibraryError, ShapeError, UnsupportedError
 from trtcy.model.layouts import Layout
+from trtcy.runtime import hopper
 from trtcy.runtime._engine import engine_of
 from trtcy.runtime.callbacks import GrowingAllocator
 
@@ -36,6 +38,7 @@ cdef Py_ssize_t CALLS_TO_BYPASS_WITH_CHANGE = 256
 # until it is destroyed, so it is replaced after this many, beyond those that its graphs took.
 cdef size_t SHAPE_CHANGE_LIMIT = 1024
 cdef size_t CHANGES_PER_GRAPH = 3
+cdef double POLL_SECONDS = 0.001
 
 logger = logging.getLogger("trtcy")
 
@@ -63,6 +66,8 @@ cdef class Lane:
         # Full TensorRT ties a graph to the shapes and addresses that its context last had.
         self.context_per_graph = core.library.line != "rtx"
         graphs = graphs and profiler is None
+        if core.races and profiler is not None:
+            hopper.warn("under a profiler")
         self.replays = Replays(
             graphs, core.specializes, self.context_per_graph, core.device.gpu.memory
         )
@@ -243,7 +248,7 @@ cdef class Lane:
                 self.staging.aim(form, self.addresses.data())
                 self.staging.send(form, views, stream)
             if form.grows or not self.replays.enabled:  # a graph cannot wait for the sizes
-                self.run_plainly(self.active, form, stream)
+                self.serve(self.active, form, stream)
             else:
                 self.submit(form, stream)
             if form.downloads and seat is None:
@@ -309,7 +314,7 @@ cdef class Lane:
         if form.relayable and form.misses >= needed and replays.may_capture():
             form.misses = 0
             return self.capture(form, True, stream)
-        return self.run_plainly(self.active, form, stream)
+        return self.serve(self.active, form, stream)
 
     cdef bint would_wait(self, Form form, CUstream stream) except -1:
         """TensorRT's enqueue waits for its stream when a shape tensor's values have changed."""
@@ -340,6 +345,24 @@ cdef class Lane:
         self.core.library.flush_log()
         return 0
 
+    cdef int serve(self, LaneContext context, Form form, CUstream stream) except -1:
+        """Enqueue plainly. An engine that `races` then runs again, as a graph for this call alone.
+        """
+        cdef Replay once
+        self.run_plainly(context, form, stream)
+        if not self.core.races or context.hooks is not None:
+            return 0
+        once = Replay.__new__(Replay)
+        while not self.record(once, context, form, False):
+            if not self.core.device.waits:
+                hopper.warn("in this call, which could not be captured")
+                return 0
+            while self.core.device.waits:
+                time.sleep(POLL_SECONDS)
+        with nogil:
+            once.graph.launch(stream)
+        return 0
+
     cdef int capture(self, Form form, bint relay, CUstream stream) except -1:
         """Serve this call with a plain enqueue, and capture a graph for the later ones.
 
@@ -354,7 +377,7 @@ cdef class Lane:
                 context = self.new_context(form.profile, False)
                 self.timeline.enter(stream)
             replay.context, replay.form, replay.generic = context, form, context.generic
-            self.run_plainly(context, form, stream)
+            self.serve(context, form, stream)
             if self.record(replay, context, form, relay):
                 self.counters.captures += 1
                 dropped = self.replays.store(self.key_of(form, relay), replay)
@@ -392,6 +415,8 @@ cdef class Lane:
         if not captured:
             logger.info("the engine could not be captured, so the call was enqueued plainly")
             return False
+        if self.core.races:
+            self.core.device.order_fully(replay.graph.handle())
         with nogil:
             replay.nodes = replay.graph.instantiate()
         return True

@@ -11,6 +11,7 @@ cdef class Core:
     cdef IRuntimeCache kernels
     cdef object kernels_lock
     cdef bint specializes  # compiles kernels for each new shape, in the background
+    cdef public bint races  # as `hopper` describes
     cdef object turn  # held around every enqueue
     cdef readonly Gate gate  # entered around every enqueue and launch
     cdef Memory placeholder  # the address of every empty tensor, as TensorRT refuses null
@@ -29,6 +30,7 @@ cdef class Core:
     cdef public object weights  # as the latest refit left them
 
     cdef object describe(self, const char* name, bint is_input, int profiles)
+    cdef str report(self)
     cdef bint is_stripped(self) except -1
     cdef Py_ssize_t position(self, object name) except -1
     cdef int check_profile(self, object profile) except -1

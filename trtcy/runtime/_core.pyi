@@ -11,6 +11,7 @@ from trtcy.weight_note import WeightNote
 
 @final
 class Core:
+    races: bool
     weights: Any
     def __new__(cls, plan: Plan, device: Device) -> Self: ...
     @property

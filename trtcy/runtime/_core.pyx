@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from libcpp.string cimport string
 from NvInferRuntime cimport IHostMemory, IRuntime
 
 from trtcy.abi._dims cimport to_shape
@@ -17,6 +18,7 @@ from trtcy import dtypes
 from trtcy.enums import Strategy, TensorFormat, TensorLocation
 from trtcy.errors import ArgumentError, LibraryError, OutOfMemoryError, PlanError
 from trtcy.plan import describe_version
+from trtcy.runtime import hopper
 from trtcy.values import AlgorithmIOInfo, ShapeRange, TensorInfo
 from trtcy.weight_note import WeightNote
 
@@ -78,10 +80,20 @@ cdef class Core:
         )
         # TensorRT-RTX 1.6 crashes when two contexts of an engine meet a new shape at once.
         self.turn = self.kernels_lock if self.specializes else contextlib.nullcontext()
+        if self.library.line == "rtx" and device.gpu.capability == hopper.CAPABILITY:
+            self.races = hopper.may_race(self.report(), self.verbosity, self.tensors)
         self.note = WeightNote(self.engine.getName().decode("utf-8", "replace"))
         self.refittable, self.refit_lock = self.engine.isRefittable(), threading.RLock()
         if self.refittable and self.is_stripped():  # TensorRT would run it without a word
             self.gate.obstacle = f"{plan._content.label} was built without its weights; refit it"
+
+    cdef str report(self):
+        cdef int format = self.library.table.number("LayerInformationFormat", "json")
+        cdef string text
+        if self.verbosity == "detailed":
+            with nogil:
+                text = self.engine.createEngineInspector().getEngineInformation(format)
+        return text.decode("utf-8", "replace")
 
     cdef bint is_stripped(self) except -1:
         table = self.library.table

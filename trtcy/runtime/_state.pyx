@@ -16,6 +16,7 @@ from trtcy.runtime._tensors cimport new_tensors
 import logging
 
 from trtcy.errors import ArgumentError, ClosedError, DTypeError, ShapeError, UnsupportedError
+from trtcy.runtime import hopper
 from trtcy.runtime.snapshots import Problem, Readiness
 
 _MISTAKES = (ArgumentError, ClosedError, DTypeError, ShapeError, UnsupportedError)
@@ -231,6 +232,8 @@ cdef int _check_attachments(State state, list problems) except -1:
 
 cdef State new_state(Core core, str strategy):
     cdef State state = State.__new__(State)
+    if core.races:
+        hopper.warn("in an ExecutionContext")
     state.core = core
     state.strategy = strategy
     state.native = core.create_context(strategy, False)
