@@ -190,7 +190,7 @@ def test_bad_sources_change_nothing(tensor):
 def test_a_failure_is_told_and_nobody_reads_its_remains(tensor, mlp, function):
     source, told = on_gpu(x := values(4, 8)), []
     gc.collect()
-    standins.fail(function, 719, times=2)
+    standins.fail(function, 999, times=2)
     tensor.request_readback(told.append, source)
     assert processes.eventually(lambda: told) == [False]
     standins.stop_failing()

@@ -22,7 +22,7 @@ for path in sys.argv[1:]:
         (trtcy.Network.from_onnx if path.endswith(".onnx") else trtcy.load)(path)
         print("accepted")
     except (trtcy.PlanError, trtcy.BuildError) as error:
-        print(error)
+        print(repr(error))
 """
 
 

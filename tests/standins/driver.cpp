@@ -70,7 +70,16 @@ struct State {
     char const* failed_in_turn = nullptr;
 }& state = *new State;
 
-thread_local std::vector<intptr_t> contexts;  // a context is its GPU's ordinal plus one
+// A context is its GPU's ordinal plus one. The stack has no destructor, which ThreadSanitizer would
+// see racing with the C library's own freeing of it.
+thread_local struct {
+    intptr_t stack[32];
+    int depth;
+    bool empty() const { return depth == 0; }
+    intptr_t back() const { return stack[depth - 1]; }
+    void push_back(intptr_t context) { stack[depth++] = context; }
+    void pop_back() { --depth; }
+} contexts;
 using Lock = std::unique_lock<std::recursive_mutex>;
 using Clock = std::chrono::steady_clock;
 
