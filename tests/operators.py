@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from tests import models
 from trtcy import backend
 
+ALIGNED = {"coordinate_transformation_mode": "align_corners"}
 _random = numpy.random.default_rng(0)
 
 
@@ -83,6 +84,8 @@ def _others():
     yield case("ReduceL1", normal(2, 3), numpy.array([], "int64"), noop_with_empty_axes=1)
     yield case("LpNormalization", normal(2, 50, scale=100, dtype="float16"))
     yield case("Clip", normal(9), numpy.float32(1), numpy.float32(-1))
+    scales = numpy.array([1, 1, 0.6, 1.5], "float32")
+    yield case("Resize", normal(1, 2, 5, 4), None, scales, mode="linear", **ALIGNED)
     x, kernel, bias = models.values(2, 4, 7, 8), models.values(4, 2, 3, 3), models.values(2)
     for shape in [14, 16], [12, 15], [16, 14]:
         yield case("ConvTranspose", x, kernel, bias, strides=[2, 2], output_shape=shape)

@@ -136,3 +136,13 @@ def test_side_files_through_links(tmp_path):  # F4
         for use in trtcy.build, lambda path: trtcy.load(path, device="cpu"):
             with pytest.raises(trtcy.BuildError, match=r"a link to '.*secret', outside its folder"):
                 use(model)
+
+
+def test_a_weight_in_a_side_file_needs_no_length(tmp_path):
+    path = models.save_with_side_file(models.mlp(2), tmp_path)
+    whole = bytes(trtcy.build(path, isolate=False))
+    model = onnx.load(path, load_external_data=False)
+    for tensor in model.graph.initializer:
+        assert tensor.external_data.pop().key == "length"
+    path.write_bytes(model.SerializeToString())
+    assert bytes(trtcy.build(path, isolate=False)) == whole

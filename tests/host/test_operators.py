@@ -96,12 +96,24 @@ def test_forms_that_have_no_rewrite():
     clip = operators.case("Clip", models.values(4, dtype="int8"), numpy.int8(0))
     x, kernel = operators.normal(1, 2, 4, 4), operators.normal(2, 2, 3, 3)
     grown = operators.case("ConvTranspose", x, kernel, free=[2], output_shape=[5, 5])
+    scales = numpy.array([1, 1, 0.6, 0.5], "float32")
+    resize = operators.case("Resize", x, None, scales, mode="linear", **operators.ALIGNED)
+    boxes = operators.case("RoiAlign", x, numpy.ones((1, 4), "float32"), [0])
     for case, message in (
+        (resize, "Resize node .* fractional"),
+        (boxes, "RoiAlign node .* plugin"),
         (clip, "Clip node .* int8 bounds"),
         (grown, "ConvTranspose node .* unknown"),
     ):
         with pytest.raises(trtcy.UnsupportedError, match=message):
             trtcy.Network.from_onnx(case.model)
+
+
+def test_a_refusal_inside_a_rewrite_names_the_models_node():
+    model = parser.parse_model("""<ir_version: 8, opset_import: ["": 20]>
+        g (float[2, 3] x, int64[1] axes) => (float[?, ?] y) { y = ReduceLogSumExp(x, axes) }""")
+    with pytest.raises(trtcy.BuildError, match="the ReduceLogSumExp node that gives 'y'"):
+        trtcy.Network.from_onnx(model)
 
 
 def test_refusals_name_the_type():

@@ -14,7 +14,8 @@ def explain(model: OnnxModel, text: str) -> str:
     """TensorRT's `text`, after the model's types that it lacks and the nodes that it hints at."""
     lacking = (each for each in model.inputs + model.outputs if not dtypes.is_known(each.dtype))
     causes = [f"TensorRT has no {each.dtype}, the type of {each.name!r}" for each in lacking]
-    if not causes and not re.match(r"node \d+ ", text):  # as the parser names one itself
+    # The parser names a node itself, but that may be one of a rewrite's.
+    if not causes and ("/trtcy/" in text or not re.match(r"node \d+ ", text)):
         causes = _suspects(model, text)
     return "; ".join([*causes[:_SHOWN], text])
 
@@ -23,9 +24,9 @@ def _suspects(model: OnnxModel, text: str) -> list[str]:
     proto = graph.decode(model.content.data, model.label)
     nodes = [node for each in graphs(proto.graph) for node in each.node if node.output]
     # The parser names a layer after its node, else after that node's output, and may add a number.
-    words = {word.rstrip(".,:") for word in re.findall(r"[^\s\[\](){}]+", text)}
+    words = {word.rstrip(".,:") for word in re.findall(r"[^\s\[\](){}'\"]+", text)}
     words |= {re.sub(r"^(node_of_|import)|_\d+$|/trtcy/.*", "", word) for word in words}
-    named = [node for node in nodes if words & {node.name or node.output[0], node.output[0]}]
+    named = [node for node in nodes if words & {node.name, *node.output} - {""}]
     of_kind = [node for node in nodes if node.op_type in words]
     both = [node for node in named if node.op_type in words]
     readers = [node for node in nodes if len(nodes) == 1 or words & {*filter(None, node.input)}]

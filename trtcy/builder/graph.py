@@ -97,6 +97,9 @@ def external_extent(tensor: onnx.TensorProto, label: str) -> tuple[str, int, int
 def for_tensorrt(model: onnx.ModelProto, ranks: Mapping[str, int], label: str) -> bytes:
     """The model in a form that TensorRT reads as ONNX means it. Changes `model`."""
     model = functions.inline(model, label)
+    for tensor in external_tensors(model):
+        if all(entry.key != "length" for entry in tensor.external_data):  # it would read to the end
+            tensor.external_data.add(key="length", value=str(external_extent(tensor, label)[2]))
     weights = {tensor.name for tensor in model.graph.initializer}
     outputs = {value.name: value for value in model.graph.output}
     for value in model.graph.input:

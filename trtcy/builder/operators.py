@@ -6,6 +6,7 @@ docs/operators.md lists them, and `rewrites` has the forms that take their place
 import onnx
 import onnx.inliner
 
+from trtcy.abi._library import get_library
 from trtcy.builder.rewrites import REWRITES
 from trtcy.builder.splice import Facts, Splice, attribute, describe, graphs, with_types
 from trtcy.errors import BuildError, UnsupportedError
@@ -94,6 +95,8 @@ def _refusal(node: onnx.NodeProto, opset: int) -> str | None:
         return f"is of the domain {node.domain!r}, but TensorRT would take it for ONNX's operator"
     if node.op_type in _RANDOM:
         return "would get the same values from TensorRT on every call; pass the noise as an input"
+    if node.op_type == "RoiAlign" and get_library().line == "rtx":  # its parser would abort
+        return "needs a plugin that only full TensorRT has"
     if _is_misread(node, opset):
         return f"has attributes that TensorRT would ignore; export it for opset {_PARSERS_OPSET}"
     if opset < 7 and {"broadcast", "axis"} <= {each.name for each in node.attribute}:

@@ -138,6 +138,23 @@ def _pad(splice: Splice) -> Outputs:
     return splice.again([cropped, splice.add("Max", pads, zero), *rest])
 
 
+def _resize(splice: Splice) -> Outputs:
+    """With `align_corners`, ONNX's reference divides by the scaled size before it is rounded."""
+    x, _, scales = [*splice.inputs, "", ""][:3]
+    if splice.get("coordinate_transformation_mode") != b"align_corners":
+        return None
+    factors = splice.facts.values(scales)
+    if factors is None or not factors.size or not (shape := splice.facts.shape(x)):
+        return None
+    sizes = numpy.take(shape, splice.get("axes", range(len(shape)))).astype("float32") * factors
+    if not numpy.allclose(sizes, sizes.round(), rtol=1e-6, atol=0):
+        raise UnsupportedError(
+            "aligns the corners of a size that its scales make fractional, on which ONNX and "
+            "TensorRT differ; give it sizes instead"
+        )
+    return None
+
+
 def _recurrent(splice: Splice) -> Outputs:
     """The parser ignores `layout`, and at batch 1 a tiny GRU takes minutes to compile."""
     batch_first = splice.get("layout")
@@ -190,5 +207,6 @@ REWRITES: dict[str, Callable[[Splice], Outputs]] = {
     "ReduceLogSum": _reduce,
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceSumSquare": _reduce,
+    "Resize": _resize,
     "Trilu": _trilu,
 }
