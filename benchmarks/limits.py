@@ -1,7 +1,7 @@
 """Times building and reading models of 1 to 24 times MiniLM's size, and notes their peak memory.
 
-The largest is past 2 GiB. Fails unless each step's cost for a byte, at ten times the size, is within
-1.5 times that of a model of half that size. With a GPU, it also loads and checks each plan.
+The largest is past 2 GiB. Fails unless each step's cost for a byte, at ten times the size, is
+within 1.5 times that of a model of half that size. With a GPU, it also loads and checks each plan.
 """
 
 import json
@@ -24,7 +24,7 @@ FACTORS, GROWTH = (1, 5, 10, 24), 1.5
 
 
 def write_model(folder: Path, tables: int) -> int:
-    """The sum of a row from each table, whose first column is the row's number. Returns its size."""
+    """The sum of a row from each table, whose first column numbers the rows. Returns its size."""
     nodes = [("Gather", f"table{index}", "x", f"row{index}") for index in range(tables)]
     nodes.append(("Sum", *(node[-1] for node in nodes), "y"))
     model = models.graph(nodes, {"x": ("int64", [2])}, {"y": [2, WIDTH]})

@@ -171,7 +171,9 @@ def main(calls: int = CALLS) -> int:
     def sample() -> None:
         samples.append((4 * sum(soak.calls) // calls, *memory()))
         if len(samples) % 100 == 0:
-            print(f"{time.monotonic() - start:.0f} s: {soak.calls}", flush=True)
+            host, device = (each >> 20 for each in samples[-1][1:])
+            progress = f"{sum(soak.calls):,} calls, host {host} MiB, device {device} MiB"
+            print(f"{time.monotonic() - start:.0f} s: {progress}", flush=True)
 
     soak.run(calls, sample)
     print(

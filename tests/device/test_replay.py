@@ -104,8 +104,8 @@ def test_graph_survives_its_memory_being_returned_and_reallocated():
 
 
 @pytest.mark.standins_only
-def test_a_full_cache_keeps_the_graphs_in_use(mlp):
-    x = values(1, 8)
+def test_a_full_cache_keeps_the_graphs_in_use():
+    mlp, x = trtcy.load(models.mlp(1)), values(1, 8)  # with fixed shapes, no graph ages
     given, room = on_gpu(x), blank(150, 64)
     with standins.larger_graphs(1 << 12):  # an eighth of the limit
         for row in range(150):

@@ -1,5 +1,6 @@
-"""A short form of `benchmarks.soak`, and what it needs of a refit."""
+"""A short form of `benchmarks.soak`, and what it needs of a capture."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -7,6 +8,7 @@ import pytest
 
 import trtcy
 from tests import models, processes, standins
+from tests.device.contexts import assert_runs
 from tests.device.tensors import assert_equal, stall
 
 
@@ -44,3 +46,44 @@ def test_no_thread_captures_while_a_refit_waits_for_the_gpu(mlp):
     for _ in range(200):
         mlp(x)
     assert mlp.report().captures == 1
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_no_capture_meets_an_enqueue_of_another_engine(mlp, nested):
+    entered, resume, x = threading.Event(), threading.Event(), models.values(2, 8)
+
+    def call_without_a_graph():
+        for _ in range(3):
+            assert_equal(mlp(x), models.mlp_result(x))
+        assert mlp.report().captures == 0
+
+    class Held(trtcy.LayerProfile):
+        def report_layer_time(self, name, milliseconds):
+            entered.set()
+            call_without_a_graph() if nested else resume.wait(60)
+
+    context = trtcy.Engine(trtcy.build(models.mlp(2))).create_context()
+    context.profiler = Held()
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(assert_runs, context, trtcy.Stream())
+        try:
+            assert entered.wait(60)
+            if not nested:
+                call_without_a_graph()
+        finally:
+            resume.set()
+        run.result()
+    for _ in range(600):
+        mlp(x)
+    assert mlp.report().captures == 1
+
+
+@pytest.mark.gpu_only
+def test_models_capture_and_enqueue_side_by_side():
+    script = """
+    from benchmarks import soak
+    soak.PAUSE_SECONDS, soak.Soak.replace = 0.05, lambda self: self.start.wait(60)
+    (busy := soak.Soak()).run(60_000, lambda: None)
+    print(busy.models["refitted"].report().captures > 100)
+    """
+    assert processes.run(script) == (0, "True\n", "")

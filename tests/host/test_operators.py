@@ -107,6 +107,8 @@ def test_forms_that_have_no_rewrite():
     ):
         with pytest.raises(trtcy.UnsupportedError, match=message):
             trtcy.Network.from_onnx(case.model)
+    resize.model.producer_name = "pytorch"
+    assert trtcy.Network.from_onnx(resize.model).outputs[0].shape == (1, 2, 2, 2)
 
 
 def test_a_refusal_inside_a_rewrite_names_the_models_node():

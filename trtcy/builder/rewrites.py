@@ -139,9 +139,13 @@ def _pad(splice: Splice) -> Outputs:
 
 
 def _resize(splice: Splice) -> Outputs:
-    """With `align_corners`, ONNX's reference divides by the scaled size before it is rounded."""
+    """With `align_corners`, ONNX's reference divides by the scaled size before it is rounded.
+
+    TensorRT rounds first, and so does torch, whose exports therefore mean that.
+    """
     x, _, scales = [*splice.inputs, "", ""][:3]
-    if splice.get("coordinate_transformation_mode") != b"align_corners":
+    aligns = splice.get("coordinate_transformation_mode") == b"align_corners"
+    if not aligns or splice.facts.producer == "pytorch":
         return None
     factors = splice.facts.values(scales)
     if factors is None or not factors.size or not (shape := splice.facts.shape(x)):

@@ -49,7 +49,7 @@ class Facts:
     """What a model says of its tensors. It is worked out only if a rewrite asks."""
 
     def __init__(self, model: onnx.ModelProto, opset: int) -> None:
-        self._model, self.opset = model, opset
+        self._model, self.opset, self.producer = model, opset, model.producer_name
 
     def values(self, name: str) -> Array | None:
         """Those of a weight or a Constant, unless they are in a side file."""

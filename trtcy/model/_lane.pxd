@@ -14,6 +14,13 @@ from trtcy.runtime._core cimport Core
 from trtcy.runtime._hooks cimport Hooks
 
 
+cdef enum Recording:
+    FAILED = -1  # with an exception
+    CAPTURED
+    PUT_OFF  # by another thread's work
+    REFUSED
+
+
 cdef class LaneContext:
     cdef IExecutionContext native
     cdef Hooks hooks  # None until it needs a callback
@@ -67,6 +74,8 @@ cdef class Lane:
     cdef int run_plainly(self, LaneContext context, Form form, CUstream stream) except -1
     cdef int serve(self, LaneContext context, Form form, CUstream stream) except -1
     cdef int capture(self, Form form, bint relay, CUstream stream) except -1
-    cdef bint record(self, Replay replay, LaneContext context, Form form, bint relay) except -1
+    cdef Recording record(
+        self, Replay replay, LaneContext context, Form form, bint relay
+    ) except FAILED
     cdef int plan_copies(self, Form form) except -1
     cdef int close(self) except -1

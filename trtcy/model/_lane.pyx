@@ -353,12 +353,11 @@ cdef class Lane:
         if not self.core.races or context.hooks is not None:
             return 0
         once = Replay.__new__(Replay)
-        while not self.record(once, context, form, False):
-            if not self.core.device.waits:
-                hopper.warn("in this call, which could not be captured")
-                return 0
-            while self.core.device.waits:
-                time.sleep(POLL_SECONDS)
+        while (outcome := self.record(once, context, form, False)) == PUT_OFF:
+            time.sleep(POLL_SECONDS)
+        if outcome == REFUSED:
+            hopper.warn("in this call, which could not be captured")
+            return 0
         with nogil:
             once.graph.launch(stream)
         return 0
@@ -378,7 +377,7 @@ cdef class Lane:
                 self.timeline.enter(stream)
             replay.context, replay.form, replay.generic = context, form, context.generic
             self.serve(context, form, stream)
-            if self.record(replay, context, form, relay):
+            if self.record(replay, context, form, relay) == CAPTURED:
                 self.counters.captures += 1
                 dropped = self.replays.store(self.key_of(form, relay), replay)
         finally:
@@ -389,37 +388,45 @@ cdef class Lane:
                 self.timeline.enter(stream)
         return 0
 
-    cdef bint record(self, Replay replay, LaneContext context, Form form, bint relay) except -1:
-        """Make the graph of what `context` has just enqueued. False if that is not possible."""
+    cdef Recording record(
+        self, Replay replay, LaneContext context, Form form, bint relay
+    ) except FAILED:
+        """Make the graph of what `context` has just enqueued."""
         cdef const NativeDevice* device = self.core.device.native
         cdef CUfunction kernel = NULL
-        cdef bint captured = False
+        if self.core.turn.is_nested():
+            return REFUSED
         self.before.clear()
         self.after.clear()
         if relay:
             kernel = self.core.device.copy_kernel()
             if kernel == NULL:
                 form.relayable = False
-                return False
+                return REFUSED
             if self.relay_memory.data() == NULL:
                 with nogil:
                     self.relay_memory = Memory.on_device(device, RELAY_BYTES)
             self.set_addresses(context, form, True)
             self.plan_copies(form)
-        # CUDA refuses a device-wide wait during any capture. Holding the GIL keeps the other
-        # Python threads from beginning one.
-        with self.core.turn:
-            captured = not self.core.device.waits and replay.graph.capture(
+        if not self.core.turn.begin_capture():
+            return PUT_OFF
+        try:
+            # CUDA refuses a device-wide wait during any capture. Holding the GIL keeps the other
+            # Python threads from beginning one.
+            if self.core.device.waits:
+                return PUT_OFF
+            if not replay.graph.capture(
                 device, context.native, self.timeline, kernel, self.before, self.after
-            )
-        if not captured:
-            logger.info("the engine could not be captured, so the call was enqueued plainly")
-            return False
-        if self.core.races:
-            self.core.device.order_fully(replay.graph.handle())
-        with nogil:
-            replay.nodes = replay.graph.instantiate()
-        return True
+            ):
+                logger.info("the engine could not be captured, so the call was enqueued plainly")
+                return REFUSED
+            if self.core.races:
+                self.core.device.order_fully(replay.graph.handle())
+            with nogil:
+                replay.nodes = replay.graph.instantiate()
+        finally:
+            self.core.turn.end_capture()
+        return CAPTURED
 
     cdef int plan_copies(self, Form form) except -1:
         """The copies between the call's addresses and the relay's own."""

@@ -4,6 +4,7 @@ from NvInferRuntime cimport ICudaEngine, IExecutionContext, IRuntimeCache
 from trtcy.abi._library cimport Library
 from trtcy.driver._device cimport Device
 from trtcy.runtime._gate cimport Gate
+from trtcy.runtime._turn cimport Turn
 
 
 cdef class Core:
@@ -12,7 +13,7 @@ cdef class Core:
     cdef object kernels_lock
     cdef bint specializes  # compiles kernels for each new shape, in the background
     cdef public bint races  # as `hopper` describes
-    cdef object turn  # held around every enqueue
+    cdef Turn turn  # held around every enqueue and capture
     cdef readonly Gate gate  # entered around every enqueue and launch
     cdef Memory placeholder  # the address of every empty tensor, as TensorRT refuses null
     cdef readonly Library library

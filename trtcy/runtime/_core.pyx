@@ -78,8 +78,7 @@ cdef class Core:
         self.specializes = self.library.line == "rtx" and any(
             [tensor.is_shape_tensor or -1 in tensor.shape for tensor in self.tensors]
         )
-        # TensorRT-RTX 1.6 crashes when two contexts of an engine meet a new shape at once.
-        self.turn = self.kernels_lock if self.specializes else contextlib.nullcontext()
+        self.turn = Turn(self.kernels_lock if self.specializes else contextlib.nullcontext())
         if self.library.line == "rtx" and device.gpu.capability == hopper.CAPABILITY:
             self.races = hopper.may_race(self.report(), self.verbosity, self.tensors)
         self.note = WeightNote(self.engine.getName().decode("utf-8", "replace"))

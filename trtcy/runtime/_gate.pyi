@@ -1,8 +1,13 @@
 from typing import Any, final
 from weakref import WeakSet
 
+from typing_extensions import disjoint_base
+
+@disjoint_base
+class Passage: ...
+
 @final
-class Gate:
+class Gate(Passage):
     obstacle: str | None
     @property
     def generation(self) -> int: ...

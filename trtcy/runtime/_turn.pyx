@@ -1,0 +1,58 @@
+"""Keeps apart the enqueues and captures that TensorRT-RTX 1.6 cannot take at once.
+
+It crashes when two contexts of an engine meet a new shape at once. It also records one event in the
+enqueues of all engines, and CUDA crashes if a capture ends just as another thread records that.
+"""
+
+cimport cython
+
+from trtcy.runtime._gate cimport Passage
+
+cdef double PATIENCE_SECONDS = 0.02  # every other enqueue waits meanwhile
+cdef Passage _enqueues = Passage()
+
+
+@cython.final
+cdef class Turn:
+    """Turn(lock)
+
+    Held around an enqueue, in a `with` statement. The lock is for an engine that has new shapes.
+    """
+
+    def __cinit__(self, lock):
+        self.lock = lock
+
+    def __enter__(self) -> None:
+        self.lock.__enter__()
+        try:
+            _enqueues.enter()
+        except BaseException:
+            self.release()
+            raise
+
+    def __exit__(self, *exception) -> None:
+        _enqueues.leave()
+        self.release()
+
+    cdef bint is_nested(self) noexcept:
+        """Whether this thread is in an enqueue's callback, where no capture can have a turn."""
+        return _enqueues.is_inside()
+
+    cdef bint begin_capture(self) except -1:
+        """Have no enqueue run until `end_capture`. False if one does not end soon."""
+        cdef bint cleared = False
+        self.lock.__enter__()
+        try:
+            cleared = _enqueues.clear(PATIENCE_SECONDS)
+        finally:
+            if not cleared:
+                self.release()
+        return cleared
+
+    cdef int end_capture(self) except -1:
+        _enqueues.reopen()
+        return self.release()
+
+    cdef int release(self) except -1:
+        self.lock.__exit__(None, None, None)
+        return 0
