@@ -20,7 +20,7 @@ from tests import models
 
 # A table of 15 MB, six of which are MiniLM's 90 MB:
 ROWS, WIDTH, TABLES = 9_766, 384, 6
-FACTORS, GROWTH = (1, 5, 10, 24), 1.5
+FACTORS, GROWTH, REPEATS = (1, 5, 10, 24), 1.5, 3
 
 
 def write_model(folder: Path, tables: int) -> int:
@@ -73,12 +73,14 @@ def main() -> int:
             size = write_model(Path(folder), tables := TABLES * factor)
             for step in steps:
                 command = [sys.executable, "-m", "benchmarks.limits", step, folder, str(tables)]
-                seconds, peak = cost = json.loads(subprocess.check_output(command))
+                runs = range(1 if step == "build" else REPEATS)
+                costs = [json.loads(subprocess.check_output(command)) for _ in runs]
+                seconds, peak = cost = numpy.median(costs, axis=0)
                 print(
                     f"{size / 1e6:,.0f} MB, {step}: {seconds:.2f} s, {peak / 1e6:,.0f} MB",
                     flush=True,
                 )
-                per_byte[step, factor] = numpy.array(cost) / size
+                per_byte[step, factor] = cost / size
     return int(any((per_byte[step, 10] > GROWTH * per_byte[step, 5]).any() for step in steps))
 
 

@@ -183,7 +183,8 @@ def main(calls: int = CALLS) -> int:
     quarters = [numpy.median([each[1:] for each in samples if each[0] == n], 0) for n in range(4)]
     print("MiB by quarter, host and device:", (numpy.array(quarters) // (1 << 20)).tolist())
     flat = is_flat("From the second quarter to the last", quarters[1], quarters[3])
-    for model in soak.models.values():
+    for role, model in soak.models.items():
+        print(role, model.report(), flush=True)
         model.close()
     gc.disable()
     used = [cycle(soak.plan) for _ in range(CYCLES)]

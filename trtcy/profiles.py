@@ -19,6 +19,8 @@ MAX_RANK = 8
 class Declared(ShapeRange):
     """A range that comes from the model's own shape, and so cannot be a shape tensor's values."""
 
+    __slots__ = ()
+
 
 def resolve(inputs: Inputs, shapes: ProfileOption, dims: ProfileOption) -> list[Profile]:
     """The range of every input in each profile that the options describe."""
@@ -117,7 +119,7 @@ def widenings(inputs: Inputs, shapes: Sequence[Shape]) -> Iterator[Profile]:
         *((both, each) for each in (both, above, below, neither)),
         (neither, neither),
     ]:
-        profile = {}
+        profile: Profile = {}
         for tensor, shape in zip(inputs, shapes, strict=True):
             bounds = []
             for axis, size in enumerate(shape):

@@ -16,7 +16,7 @@ from trtcy.errors import UnsupportedError
 Outputs = list[str] | None
 
 _LEAST_SAFE_HIDDEN_SIZE = 8
-_FLOAT = onnx.TensorProto.FLOAT
+_FLOAT: int = onnx.TensorProto.FLOAT
 _BESIDE_THE_SUM = {"ReduceL1": "Abs", "ReduceL2": "Abs", "ReduceLogSum": "Log"}
 
 
@@ -175,7 +175,7 @@ def _recurrent(splice: Splice) -> Outputs:
         if widens:  # by a copy of the first sequence
             extra = splice.head(inputs[index], axis, 1)
             inputs[index] = splice.add("Concat", inputs[index], extra, axis=axis)
-    outputs = splice.again(inputs, **({"layout": 0} if batch_first else {}))
+    outputs = splice.again(inputs, layout=None)
     for index, order in enumerate([[2, 0, 1, 3], [1, 0, 2], [1, 0, 2]][: len(outputs)]):
         if outputs[index] and widens:
             outputs[index] = splice.head(outputs[index], order[0], -1)

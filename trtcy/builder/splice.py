@@ -54,8 +54,9 @@ class Facts:
     def values(self, name: str) -> Array | None:
         """Those of a weight or a Constant, unless they are in a side file."""
         tensor = self._constants.get(name)
-        is_here = tensor is not None and tensor.data_location != onnx.TensorProto.EXTERNAL
-        return onnx.numpy_helper.to_array(tensor) if is_here else None
+        if tensor is None or tensor.data_location == onnx.TensorProto.EXTERNAL:
+            return None
+        return onnx.numpy_helper.to_array(tensor)
 
     def shape(self, name: str) -> list[int]:
         """With 0 for an unknown size. It is empty for an unknown rank."""

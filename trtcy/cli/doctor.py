@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 
 from trtcy import text
 from trtcy.abi import locate
@@ -43,7 +43,7 @@ def execute(options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps(list(map(asdict, findings)), indent=1))
     else:
-        print(text.table([""] * 3, [asdict(each).values() for each in findings]))
+        print(text.table([""] * 3, list(map(astuple, findings))))
     if problems := [each.subject for each in findings if each.state == "problem"]:
         raise Error(f"there is a problem with: {', '.join(dict.fromkeys(problems))}")
 
