@@ -5,6 +5,7 @@ or if memory grows. An argument gives another number of calls.
 """
 
 import contextlib
+import ctypes
 import gc
 import importlib.util
 import random
@@ -148,6 +149,17 @@ def memory() -> tuple[int, int]:
     return psutil.Process().memory_info().rss, total - free
 
 
+def heap() -> int:
+    """The bytes that malloc has given out. It may keep more, which are free."""
+
+    class Info(ctypes.Structure):
+        _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+    (mallinfo := ctypes.CDLL(None).mallinfo2).restype = Info
+    counts = mallinfo().counts
+    return counts[4] + counts[7]  # hblkhd and uordblks
+
+
 def is_flat(label: str, before: numpy.ndarray, after: numpy.ndarray) -> bool:
     host, device = (after - before) / (1 << 20)
     print(f"{label}: host {host:+.1f} MiB, device {device:+.1f} MiB", flush=True)
@@ -172,8 +184,10 @@ def main(calls: int = CALLS) -> int:
         samples.append((4 * sum(soak.calls) // calls, *memory()))
         if len(samples) % 100 == 0:
             host, device = (each >> 20 for each in samples[-1][1:])
-            progress = f"{sum(soak.calls):,} calls, host {host} MiB, device {device} MiB"
-            print(f"{time.monotonic() - start:.0f} s: {progress}", flush=True)
+            used = f"MiB on the host {host}, in its heap {heap() >> 20}, on the GPU {device}"
+            print(
+                f"{time.monotonic() - start:.0f} s: {sum(soak.calls):,} calls; {used}", flush=True
+            )
 
     soak.run(calls, sample)
     print(

@@ -45,7 +45,7 @@ def test_no_thread_captures_while_a_refit_waits_for_the_gpu(mlp):
         refit.result()
     for _ in range(200):
         mlp(x)
-    assert mlp.report().captures == 1
+    assert mlp.report().graphs == 1
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -75,7 +75,7 @@ def test_no_capture_meets_an_enqueue_of_another_engine(mlp, nested):
         run.result()
     for _ in range(600):
         mlp(x)
-    assert mlp.report().captures == 1
+    assert mlp.report().graphs == 1
 
 
 @pytest.mark.gpu_only
