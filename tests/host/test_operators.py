@@ -118,6 +118,15 @@ def test_a_refusal_inside_a_rewrite_names_the_models_node():
         trtcy.Network.from_onnx(model)
 
 
+@pytest.mark.parametrize(
+    ("name", "operator"), [("test_loop11", "Loop"), ("test_affine_grid_2d_expanded", "If")]
+)
+def test_a_refusal_of_control_flow_names_its_node(suite, name, operator):
+    case = conformance.with_weights(next(each for each in suite if each.name == name))
+    with pytest.raises(trtcy.BuildError, match=f"see the {operator} node"):
+        build_for(case.model, case.data_sets[0][0])
+
+
 def test_refusals_name_the_type():
     with pytest.raises(trtcy.BuildError, match="no int16, the type of 'x'"):
         trtcy.build(models.graph([("Neg", "x", "y")], {"x": [2]}, {"y": [2]}, dtype="int16"))
