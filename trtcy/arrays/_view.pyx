@@ -54,11 +54,11 @@ cdef class View:
     ) except -1:
         """`strides` count steps of `unit` bytes; without them the array is contiguous."""
         cdef int64_t step, itemsize = (<cnp.dtype>self.dtype).itemsize, dense = itemsize
+        cdef int64_t below = 0, above = itemsize
         cdef int axis
         if ndim > MAX_RANK:
             raise BufferError(f"it has {ndim} dimensions, and TensorRT allows {MAX_RANK}")
-        self.data = self.low = data
-        self.high = data + itemsize
+        self.data = data
         self.ndim = ndim
         self.contiguous = True
         for axis in range(ndim - 1, -1, -1):
@@ -67,9 +67,9 @@ cdef class View:
             if sizes[axis] != 1 and step != dense:
                 self.contiguous = False
             if step < 0:
-                self.low += step * (sizes[axis] - 1)
+                below += step * (sizes[axis] - 1)
             else:
-                self.high += step * (sizes[axis] - 1)
+                above += step * (sizes[axis] - 1)
             dense *= sizes[axis]
         self.nbytes = dense
         if dense == 0:
@@ -77,6 +77,8 @@ cdef class View:
             self.low = self.high = NULL
         elif data == NULL:
             raise BufferError("it has no memory")
+        else:
+            self.low, self.high = data + below, data + above
         return 0
 
     cdef bint aligned(self) noexcept:
