@@ -32,7 +32,8 @@ def test_the_soak_notices_a_result_that_mixes_two_weights():
 
 
 @pytest.mark.standins_only
-def test_no_thread_captures_while_a_refit_waits_for_the_gpu(mlp):
+def test_no_thread_captures_while_a_refit_waits_for_the_gpu():
+    mlp = trtcy.load(models.mlp(2))  # with fixed shapes, no graph ages
     other, x = trtcy.load(models.mlp(2), refit=True), models.values(2, 8)
     with ThreadPoolExecutor(1) as pool:
         waits = standins.count("cuCtxSynchronize")
@@ -45,11 +46,12 @@ def test_no_thread_captures_while_a_refit_waits_for_the_gpu(mlp):
         refit.result()
     for _ in range(200):
         mlp(x)
-    assert mlp.report().graphs == 1
+    assert mlp.report().captures == 1
 
 
 @pytest.mark.parametrize("nested", [False, True])
-def test_no_capture_meets_an_enqueue_of_another_engine(mlp, nested):
+def test_no_capture_meets_an_enqueue_of_another_engine(nested):
+    mlp = trtcy.load(models.mlp(2))  # with fixed shapes, no graph ages
     entered, resume, x = threading.Event(), threading.Event(), models.values(2, 8)
 
     def call_without_a_graph():
@@ -75,7 +77,7 @@ def test_no_capture_meets_an_enqueue_of_another_engine(mlp, nested):
         run.result()
     for _ in range(600):
         mlp(x)
-    assert mlp.report().graphs == 1
+    assert mlp.report().captures == 1
 
 
 @pytest.mark.gpu_only
