@@ -1,10 +1,7 @@
 from typing import Any, final
 from weakref import WeakSet
 
-from typing_extensions import disjoint_base
-
-@disjoint_base
-class Passage: ...
+from trtcy.runtime._passage import Passage
 
 @final
 class Gate(Passage):

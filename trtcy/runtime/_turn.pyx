@@ -1,12 +1,12 @@
 """Keeps apart the enqueues and captures that TensorRT-RTX 1.6 cannot take at once.
 
-It crashes when two contexts of an engine meet a new shape at once. It also records one event in the
-enqueues of all engines, and CUDA crashes if a capture ends just as another thread records that.
+It crashes when two contexts of an engine meet a new shape at once. An enqueue of any engine also
+crashes, in cuEventRecord, if another thread ends a capture just then.
 """
 
 cimport cython
 
-from trtcy.runtime._gate cimport Passage
+from trtcy.runtime._passage cimport Passage
 
 cdef double PATIENCE_SECONDS = 0.02  # every other enqueue waits meanwhile
 cdef Passage _enqueues = Passage()
