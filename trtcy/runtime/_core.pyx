@@ -7,6 +7,7 @@ from NvInferRuntime cimport IHostMemory, IRuntime
 
 from trtcy.abi._dims cimport to_shape
 from trtcy.abi._library cimport get_library
+from trtcy.abi._process cimport process
 
 import contextlib
 import math
@@ -21,6 +22,9 @@ from trtcy.plan import describe_version
 from trtcy.runtime import hopper
 from trtcy.values import AlgorithmIOInfo, ShapeRange, TensorInfo
 from trtcy.weight_note import WeightNote
+
+cdef extern from "<malloc.h>" nogil:
+    int malloc_trim(size_t pad)
 
 _STRATEGIES = typing.get_args(Strategy)
 
@@ -85,6 +89,13 @@ cdef class Core:
         self.refittable, self.refit_lock = self.engine.isRefittable(), threading.RLock()
         if self.refittable and self.is_stripped():  # TensorRT would run it without a word
             self.gate.obstacle = f"{plan._content.label} was built without its weights; refit it"
+
+    def __dealloc__(self) -> None:
+        # Compiling leaves tens of MiB free in the heap of each of TensorRT's threads. Those of the
+        # next engine get other heaps, so a process that replaces models would grow by gigabytes.
+        if self.specializes and process().alive():
+            with nogil:
+                malloc_trim(0)
 
     cdef str report(self):
         cdef int format = self.library.table.number("LayerInformationFormat", "json")
