@@ -13,6 +13,8 @@ import pytest
 
 from tests import models, standins
 
+pytest_plugins = ["tests.commands"]
+
 hypothesis.settings.register_profile(
     "trtcy",
     derandomize=True,

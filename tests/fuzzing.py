@@ -25,6 +25,7 @@ from trtcy.abi.table import Table
 from trtcy.builder import graph
 from trtcy.builder.source import OnnxModel
 from trtcy.cache import Cache
+from trtcy.cli import shapes as typed
 from trtcy.runtime import layers
 
 INPUTS = (
@@ -64,6 +65,15 @@ def shape_arguments(data):
     except (ValueError, TypeError, RecursionError):
         return
     check_shape_arguments(shapes, dims)
+
+
+def typed_shapes(data):
+    text, names = data.decode("utf-8", "replace"), ["x", "x:0", "0", "a,b"]
+    for read in (lambda: typed.read_shapes(text, names, "x"), lambda: typed.read_dims(text, names)):
+        with contextlib.suppress(trtcy.ArgumentError):
+            found = read()
+            assert found and set(found) <= set(names)
+            assert all(0 <= n < 1 << 63 for sizes in found.values() for n in sizes)
 
 
 def check_shape_arguments(shapes, dims):
@@ -115,6 +125,7 @@ SEEDS = {
         b'[{"u": [[1], [2], [3]], "s": [3, 4]}, {"n": [1, 2, 4]}]',
         b'[[{"u": [], "x": [2, 8]}, {"u": [5], "x": [[1, 8], [2, 8], [3, 8]]}], null]',
     ],
+    typed_shapes: [b"'x:0':1x3 x 4,0=[1, 2];a,b:scalar", b"x=1:2:3,0=4"],
     cache_entry: [b"payload"],
     note: [weight_note.write({"w": (3, 4), "v": (3, 4)}, True).encode()],
     onnx_model: [

@@ -85,6 +85,56 @@ def roots():
     return graph(nodes, {"x": [4, 8]}, {"y": [4, 8]}, {"w1": W1, "w2": W2})
 
 
+def overflowing():
+    """In float16, `c` is the first tensor to overflow, for inputs from 0 to 1."""
+    large = numpy.full((8, 8), 200, "float32")
+    nodes = [("MatMul", "x", "w", "a"), ("Relu", "a", "b"), ("MatMul", "b", "w", "c")]
+    nodes += [("Neg", "c", "d"), ("MatMul", "d", "w2", "y")]
+    return graph(nodes, {"x": [4, 8]}, {"y": [4, 8]}, {"w": large, "w2": W2})
+
+
+def chain(count):
+    """That many layers, with a skip at every fifth and the input again at every twentieth."""
+    nodes = [
+        ("Add", f"t{i}", "t0" if i % 20 == 4 else f"t{i - 4}", f"t{i + 1}")
+        if i % 5 == 4
+        else ("Relu", f"t{i}", f"t{i + 1}")
+        for i in range(count)
+    ]
+    return graph(nodes, {"t0": [4, 8]}, {f"t{count}": [4, 8]})
+
+
+def quantized(kind="int8"):
+    """`mlp`, with the operands of its first product quantized. Small whole numbers stay exact."""
+    model = mlp()
+    model.graph.node[0].input[:] = ["x_again", "w1_again"]
+    for name, value in ("scale", numpy.float32(0.5)), ("zero", numpy.zeros((), kind)):
+        model.graph.initializer.append(numpy_helper.from_array(numpy.array(value), name))
+    for name in "x", "w1":
+        steps = (
+            ("DequantizeLinear", f"{name}_q", f"{name}_again"),
+            ("QuantizeLinear", name, f"{name}_q"),
+        )
+        for operator, source, target in steps:
+            model.graph.node.insert(
+                0, helper.make_node(operator, [source, "scale", "zero"], [target])
+            )
+    return model
+
+
+def normalized_convolution(seed=0):
+    """A convolution, a batch norm, a clip and a pool."""
+    random = numpy.random.default_rng(seed)
+    sizes = {"w": (8, 3, 3, 3), "scale": 8, "bias": 8, "mean": 8, "variance": 8}
+    weights = {
+        name: random.uniform(0.1, 0.5, size).astype("float32") for name, size in sizes.items()
+    }
+    weights |= {"low": numpy.array(0, "float32"), "high": numpy.array(6, "float32")}
+    nodes = [("Conv", "x", "w", "a"), ("BatchNormalization", "a", *list(sizes)[1:], "b")]
+    nodes += [("Clip", "b", "low", "high", "c"), ("GlobalAveragePool", "c", "y")]
+    return graph(nodes, {"x": [2, 3, 16, 16]}, {"y": [2, 8, 1, 1]}, weights)
+
+
 def nonzero():
     """The size of `y` depends on the data, and that of `n` does not."""
     nodes = [("NonZero", "x", "y"), ("Neg", "x", "n")]

@@ -167,8 +167,20 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "build",
+    "get_include",
     "load",
 ]
+
+
+def get_include() -> str:
+    """The folder for Cython's `include_path`, from which a module can cimport `trtcy.capi`."""
+    from pathlib import Path
+
+    package = Path(__file__).parent
+    return str(
+        package / "include" if (package / "include").is_dir() else package.parent / "include"
+    )
+
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
 

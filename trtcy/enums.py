@@ -3,6 +3,7 @@
 from enum import Flag, StrEnum
 from typing import Literal
 
+Precision = Literal["fp32", "fp16", "bf16"]
 Strategy = Literal["static", "on_profile_change", "user_managed"]
 Verbosity = Literal["detailed", "layer_names_only", "none"]
 

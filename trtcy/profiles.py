@@ -22,6 +22,13 @@ class Declared(ShapeRange):
     __slots__ = ()
 
 
+class MissingSizesError(ShapeError):
+    """The `tensors` have no size, for lack of the named `dimensions` or of a shape."""
+
+    tensors: Inputs = ()
+    dimensions: Sequence[str] = ()
+
+
 def resolve(inputs: Inputs, shapes: ProfileOption, dims: ProfileOption) -> list[Profile]:
     """The range of every input in each profile that the options describe."""
     by_input, by_name = _as_list("shapes", shapes), _as_list("dims", dims)
@@ -182,12 +189,15 @@ def _profile(inputs: Inputs, shapes: Mapping[str, Any], dims: Mapping[str, Any])
             profile[tensor.name] = Declared(*_from_bounds(sizes))
     if missing:
         needed = {name: ... for tensor in missing for name in tensor.dimension_names}
-        wanted = [f"{name!r}: (min, opt, max)" for name in needed if name and name not in named]
-        raise ShapeError(
+        dimensions = [name for name in needed if name and name not in named]
+        wanted = [f"{name!r}: (min, opt, max)" for name in dimensions]
+        error = MissingSizesError(
             f"a build needs the sizes of {', '.join(map(str, missing))}. Give "
             + (f"dims={{{', '.join(wanted)}}} or " if wanted else "")
             + f"shapes={{{missing[0].name!r}: [min, opt, max]}}"
         )
+        error.tensors, error.dimensions = missing, dimensions
+        raise error
     return profile
 
 

@@ -11,6 +11,11 @@ def printable(text: str) -> str:
     )
 
 
+def cell(value: object) -> str:
+    """A value as one printable line. `None` is a dash."""
+    return "-" if value is None else printable(str(value).replace("\n", r"\n"))
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Aligned columns, a line for each row. `None` is a dash."""
     from rich.console import Console
@@ -19,8 +24,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
     grid = Table(*header, box=None, pad_edge=False, show_header=any(header))
     for row in rows:
-        cells = ("-" if cell is None else str(cell).replace("\n", r"\n") for cell in row)
-        grid.add_row(*(Text(printable(cell)) for cell in cells))
+        grid.add_row(*(Text(cell(each)) for each in row))
     output = io.StringIO()
     Console(file=output, width=1 << 20, color_system=None, force_jupyter=False).print(grid)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())

@@ -1,5 +1,6 @@
 """Plain values that describe tensors. They hold no native pointer."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy
 from trtcy.enums import TensorFormat, TensorLocation
 
 Shape = tuple[int, ...]
+PORT_COLUMNS = ("", "name", "dtype", "shape", "range")
 
 
 def echo_name(name: str) -> str:
@@ -61,13 +63,25 @@ class TensorInfo:
         return self.ranges[0] if self.ranges else None
 
     def __str__(self) -> str:
+        return f"{self.name!r}: {self.dtype}{self._sizes()}"
+
+    def _sizes(self) -> str:
         if self.shape is None:
-            return f"{self.name!r}: {self.dtype}[...]"
+            return "[...]"
         names = self.dimension_names or ("",) * len(self.shape)
         sizes = (
             repr(name) if name else str(size) for name, size in zip(names, self.shape, strict=True)
         )
-        return f"{self.name!r}: {self.dtype}[{', '.join(sizes)}]"
+        return f"[{', '.join(sizes)}]"
+
+
+def port_rows(
+    inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
+) -> Iterator[tuple[str, ...]]:
+    """A row of `PORT_COLUMNS` for each."""
+    for role, tensors in ("input", inputs), ("output", outputs):
+        for each in tensors:
+            yield role, each.name, str(each.dtype), each._sizes(), "; ".join(map(str, each.ranges))
 
 
 @dataclass(frozen=True, slots=True)

@@ -75,6 +75,16 @@ def test_agrees_with_onnx_runtime_on_every_path(path, batches, make):
         print(f"lowest cosine {worst:.7f}, {model.report()}")
 
 
+@pytest.mark.parametrize(("precision", "least"), [("fp16", 0.999), ("bf16", 0.995)])
+def test_a_lower_precision_keeps_the_embeddings(path, batches, precision, least):
+    dims = {"batch_size": (1, 8, 32), "sequence_length": (1, 64, 256)}
+    with trtcy.load(path, dims=dims, precision=precision) as model:
+        found = [(embed(model(**feed), feed) * e).sum(axis=1) for feed, e in batches * 3]
+    cosines = numpy.concatenate(found)
+    assert cosines.min() >= least
+    print(f"lowest cosine in {precision} {cosines.min():.7f}")
+
+
 def test_exit_while_kernels_compile(path):  # L1
     script = """
     model = trtcy.load(sys.argv[1], dims={"batch_size": (1, 2, 4), "sequence_length": (1, 8, 64)})

@@ -268,6 +268,7 @@ int cuPointerGetAttribute(uintptr_t* value, int attribute, char* data) {
     if (!standin::reachable(data, 1)) return kInvalid;
     if (attribute == 9) return *reinterpret_cast<int*>(value) = 0, kOk;  // the GPU's ordinal
     auto const block = std::prev(state.memory.upper_bound(data));
+    if (attribute == 2) return *reinterpret_cast<int*>(value) = block->second.second == "device_bytes" || block->second.second == "other_bytes" ? 2 : 1, kOk;
     *value = attribute == 11 ? uintptr_t(block->first) : attribute == 12 ? block->second.first : uintptr_t(data);
     return kOk;
 }

@@ -158,6 +158,7 @@ struct Port {
 struct Node {
     std::string name, op, output;
     std::vector<std::string> inputs;
+    int to = 0;  // of a Cast
 };
 
 struct Network {
@@ -189,6 +190,7 @@ struct Network {
         for (auto bytes : graph.parts(1)) {
             Message node(bytes);
             nodes.push_back({node.text(3), node.text(4), node.text(2), {node.parts(1).begin(), node.parts(1).end()}});
+            if (node.text(4) == "Cast") nodes.back().to = node.child(5).numbers(3).at(0);
             for (auto& port : ports) port.is_shape_tensor |= node.text(4) == "Reshape" && node.parts(1)[1] == port.name;
         }
     }
@@ -208,6 +210,9 @@ struct Network {
         auto get = [&](std::string const& name) -> Tensor const& { return (weights.count(name) ? weights : all).at(name); };
         for (auto const& node : nodes) {
             all[node.output] = apply(node.op, get(node.inputs[0]), get(node.inputs.back()), with_values);
+            Tensor& y = all[node.output];
+            if (node.to) y.type = node.to;
+            for (auto& value : y.values) value *= y.type == kHalf && std::abs(value) > 65504 ? INFINITY : 1;
         }
         return all;
     }
@@ -246,7 +251,7 @@ struct Network {
                 Number const p = a.values[i], q = b.values[i % b.values.size()];
                 value = op == "Add" ? p + q : op == "Sub" ? p - q : op == "Mul" ? p * q : op == "Neg" ? -p
                       : op == "Sqrt" ? std::sqrt(p) : op == "Relu" ? std::max<Number>(p, 0) : op == "Abs" ? std::abs(p) : op == "Not" ? !p
-                      : op == "Identity" || op == "Reshape" ? p : throw std::runtime_error("no " + op);
+                      : op == "Identity" || op == "Cast" || op == "Reshape" ? p : throw std::runtime_error("no " + op);
             }
             y.values.push_back(value);
         }

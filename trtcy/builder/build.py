@@ -13,7 +13,7 @@ from trtcy.builder.options import BuildOptions, DebugTensors, Formats
 from trtcy.builder.progress import show_progress
 from trtcy.builder.source import OnnxModel, OnnxSource
 from trtcy.driver._device import get_device
-from trtcy.enums import Verbosity
+from trtcy.enums import Precision, Verbosity
 from trtcy.errors import BuildError, CudaError
 from trtcy.plan import Plan
 
@@ -23,6 +23,7 @@ def build(
     *,
     shapes: profiles.ProfileOption = None,
     dims: profiles.ProfileOption = None,
+    precision: Precision | None = None,
     refit: bool = False,
     strip_weights: bool = False,
     plugins: Plugins = (),
@@ -44,6 +45,9 @@ def build(
         values. A list of such dicts gives several profiles.
     dims
         For each named dimension, its size or `(min, opt, max)`. It may be a list too.
+    precision
+        `"fp16"` or `"bf16"` has a float32 model compute its products, and what follows them, in
+        that type. Its inputs and outputs keep theirs.
     refit
         Let a `Refitter` replace the weights. TensorRT-RTX needs a GPU for such a build.
     strip_weights
@@ -81,6 +85,7 @@ def build(
         isolate,
         refit,
         strip_weights,
+        precision,
     )
     model = source._model if isinstance(source, Network) else OnnxModel.open(source)
     load_plugins(plugins)

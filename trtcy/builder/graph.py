@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
 from trtcy.builder import functions, operators
+from trtcy.builder.precision import lower
 from trtcy.builder.splice import graphs
 from trtcy.errors import BuildError, UnsupportedError
 from trtcy.files import ONNX_LIMIT, TOO_LARGE
@@ -94,7 +95,9 @@ def external_extent(tensor: onnx.TensorProto, label: str) -> tuple[str, int, int
     return location, offset, needed
 
 
-def for_tensorrt(model: onnx.ModelProto, ranks: Mapping[str, int], label: str) -> bytes:
+def for_tensorrt(
+    model: onnx.ModelProto, ranks: Mapping[str, int], label: str, precision: str | None = None
+) -> bytes:
     """The model in a form that TensorRT reads as ONNX means it. Changes `model`."""
     model = functions.inline(model, label)
     for tensor in external_tensors(model):
@@ -120,7 +123,10 @@ def for_tensorrt(model: onnx.ModelProto, ranks: Mapping[str, int], label: str) -
             tensor_type.shape.SetInParent()
             for _ in range(ranks[value.name]):
                 tensor_type.shape.dim.add()
-    return encode(operators.mend(model, label), label)
+    model = operators.mend(model, label)
+    if precision:
+        lower(model, precision)
+    return encode(model, label)
 
 
 def _names(model: onnx.ModelProto) -> Iterator[str]:

@@ -32,7 +32,7 @@ class Job:
         """Build the plan in this process."""
         load_plugins(self.plugins)
         ranks = {name: len(bounds.min) for name, bounds in self.profiles[0].items()}
-        parsed = parse(self.model, ranks)
+        parsed = parse(self.model, ranks, self.options.precision)
         for tensor in parsed.inputs:
             for profile in self.profiles:
                 _check_range(tensor, profile[tensor.name])

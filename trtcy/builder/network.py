@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from trtcy import notebook
 from trtcy.abi._library import get_library
 from trtcy.abi.plugins import Plugins, load_plugins
 from trtcy.builder._native import Parsed
@@ -57,13 +58,17 @@ class Network:
         inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(map(str, self.outputs))
         return f"<Network of {self.num_layers} layers: {inputs} -> {outputs}>"
 
+    def _repr_html_(self) -> str:
+        return notebook.ports(f"Network of {self.num_layers} layers", self.inputs, self.outputs)
 
-def parse(model: OnnxModel, ranks: Mapping[str, int]) -> Parsed:
+
+def parse(model: OnnxModel, ranks: Mapping[str, int], precision: str | None = None) -> Parsed:
     """Check and parse a model. `ranks` serves the inputs whose rank it does not give."""
     from trtcy.builder import blame, graph
 
     model.require_unchanged()
-    data = graph.for_tensorrt(graph.decode(model.content.data, model.label), ranks, model.label)
+    label = model.label
+    data = graph.for_tensorrt(graph.decode(model.content.data, label), ranks, label, precision)
     get_library()  # a missing library is no fault of the model
     try:
         parsed = Parsed(data, model.content.path)

@@ -11,7 +11,7 @@ from trtcy.builder.rewrites import REWRITES
 from trtcy.builder.splice import Facts, Splice, attribute, describe, graphs, with_types
 from trtcy.errors import BuildError, UnsupportedError
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
+STANDARD_DOMAINS = ("", "ai.onnx")
 _PARSERS_OPSET = 24  # it takes any later one too, and ignores the attributes that those added
 _RANDOM = {
     "Bernoulli",
@@ -25,10 +25,15 @@ _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _NAMESAKES = {"com.microsoft": ("Gelu", *_QUANTIZERS), "trt": _QUANTIZERS}  # equal to ONNX's
 
 
+def opset_of(model: onnx.ModelProto) -> int:
+    """The version of ONNX's own operators; for any that onnx does not know yet, the next one."""
+    versions = (each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS)
+    return int(min(max(versions, default=0), onnx.defs.onnx_opset_version() + 1))
+
+
 def mend(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
     """An equal model without the faulty forms. It may be `model` itself, changed."""
-    versions = (each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS)
-    opset = min(max(versions, default=0), onnx.defs.onnx_opset_version() + 1)
+    opset = opset_of(model)
     for node in _nodes(model) if opset > _PARSERS_OPSET else ():
         _require_known_attributes(node, opset, label)
     if operators := {each.op_type for each in _nodes(model) if _is_misread(each, opset)}:
@@ -48,7 +53,7 @@ def mend(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
 
 def _nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     nodes = (node for graph in graphs(model.graph) for node in graph.node)
-    return [node for node in nodes if node.domain in _STANDARD_DOMAINS]
+    return [node for node in nodes if node.domain in STANDARD_DOMAINS]
 
 
 def _is_misread(node: onnx.NodeProto, opset: int) -> bool:
@@ -89,7 +94,7 @@ def _write_out(model: onnx.ModelProto, operators: list[str], label: str) -> onnx
 
 
 def _refusal(node: onnx.NodeProto, opset: int) -> str | None:
-    if node.domain not in _STANDARD_DOMAINS:
+    if node.domain not in STANDARD_DOMAINS:
         if not onnx.defs.has(node.op_type) or node.op_type in _NAMESAKES.get(node.domain, ()):
             return None
         return f"is of the domain {node.domain!r}, but TensorRT would take it for ONNX's operator"
@@ -105,7 +110,7 @@ def _refusal(node: onnx.NodeProto, opset: int) -> str | None:
 
 
 def _rewrite(node: onnx.NodeProto, facts: Facts, label: str) -> list[onnx.NodeProto] | None:
-    rewrite = REWRITES.get(node.op_type) if node.domain in _STANDARD_DOMAINS else None
+    rewrite = REWRITES.get(node.op_type) if node.domain in STANDARD_DOMAINS else None
     if rewrite is None:
         return None
     try:

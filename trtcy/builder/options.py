@@ -8,7 +8,7 @@ from typing import Literal, Self, get_args
 
 from trtcy.abi.table import Table
 from trtcy.builder.algorithms import AlgorithmSelector
-from trtcy.enums import TensorFormat, Verbosity
+from trtcy.enums import Precision, TensorFormat, Verbosity
 from trtcy.errors import ArgumentError, UnsupportedError, require_methods
 from trtcy.values import TensorInfo
 
@@ -29,6 +29,7 @@ class BuildOptions:
     isolate: bool = True
     refit: bool = False
     strip_weights: bool = False
+    precision: Precision | None = None  # never "fp32", which changes nothing
 
     @classmethod
     def read(
@@ -41,10 +42,13 @@ class BuildOptions:
         isolate: bool,
         refit: bool,
         strip_weights: bool,
+        precision: Precision | None,
     ) -> Self:
         """Check the user's arguments, as far as that needs neither the model nor TensorRT."""
         if verbosity not in get_args(Verbosity):
             raise ArgumentError(f"verbosity is one of {get_args(Verbosity)}, not {verbosity!r}")
+        if precision not in (None, *get_args(Precision)):
+            raise ArgumentError(f"precision is one of {get_args(Precision)}, not {precision!r}")
         if not isinstance(timing_cache, str | os.PathLike | None):
             raise ArgumentError(f"timing_cache is a path, not {timing_cache!r}")
         require_methods(
@@ -61,6 +65,7 @@ class BuildOptions:
             bool(isolate) and algorithm_selector is None,
             bool(refit or strip_weights),
             bool(strip_weights),
+            None if precision == "fp32" else precision,
         )
 
     @property
@@ -69,7 +74,7 @@ class BuildOptions:
         if self.timing_cache is not None or self.algorithm_selector is not None:
             return None
         debug = self.debug_tensors, self.debug_unfused
-        return [self.verbosity, self.formats, debug, self.refit, self.strip_weights]
+        return [self.verbosity, self.formats, debug, self.refit, self.strip_weights, self.precision]
 
     def check_names(self, tensors: Sequence[TensorInfo]) -> None:
         """Refuse a format for anything but one of the model's inputs and outputs."""

@@ -1,5 +1,6 @@
 """Puts other nodes in the place of one in an ONNX graph. Like `graph`, this imports onnx."""
 
+import collections
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -60,7 +61,15 @@ class Facts:
 
     def shape(self, name: str) -> list[int]:
         """With 0 for an unknown size. It is empty for an unknown rank."""
-        return self._shapes.get(name, [])
+        return [dim.dim_value for dim in self._types[name].shape.dim]
+
+    def type(self, name: str) -> int:
+        """A member of `TensorProto.DataType`, which is 0 where it is unknown."""
+        return int(self._types[name].elem_type)
+
+    def is_constant(self, name: str) -> bool:
+        """Whether it is a weight or a Constant."""
+        return name in self._constants
 
     @functools.cached_property
     def _constants(self) -> dict[str, Any]:
@@ -75,16 +84,17 @@ class Facts:
         return found
 
     @functools.cached_property
-    def _shapes(self) -> dict[str, list[int]]:
+    def _types(self) -> dict[str, Any]:
         try:
             typed = with_types(self._model)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             typed = self._model
-        return {
-            value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+        known = {
+            value.name: value.type.tensor_type
             for graph in graphs(typed.graph)
             for value in (*graph.input, *graph.value_info, *graph.output)
         }
+        return collections.defaultdict(onnx.TypeProto.Tensor, known)
 
 
 class Splice:

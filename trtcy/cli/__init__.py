@@ -2,34 +2,59 @@
 
 import argparse
 import logging
+import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from trtcy._version import __version__
-from trtcy.cli import abi, doctor, run
+from trtcy.cli import abi, bench, build, compare, doctor, inspect, run
 from trtcy.errors import Error
+from trtcy.profiles import MissingSizesError
 from trtcy.text import printable
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"trtcy: {printable(message)}; see {self.prog} --help\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    parser = argparse.ArgumentParser(prog="trtcy", description="Run TensorRT engines.")
+    parser = _Parser(prog="trtcy", description="Build, check and run TensorRT engines.")
     parser.add_argument("--version", action="version", version=f"trtcy {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in (("run", run), ("doctor", doctor), ("abi", abi)):
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+    for module in build, inspect, bench, compare, run, doctor, abi:
+        name, text = module.__name__.rpartition(".")[2], module.__doc__
+        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         command.add_argument("-v", "--verbose", action="store_true", help="show the log")
-        command.set_defaults(execute=module.execute)
+        command.set_defaults(execute=module.execute, parser=command)
         module.declare(command)
-    options = parser.parse_args(arguments)
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        options.parser.error(f"unknown arguments: {' '.join(unknown)}")
     logging.basicConfig(
         format="%(name)s: %(message)s", level=logging.INFO if options.verbose else logging.ERROR
     )
     try:
         options.execute(options)
-    except (Error, OSError) as error:
-        print(f"trtcy: {printable(str(error))}", file=sys.stderr)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as with `| head`. Python would try again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (Error, OSError, MemoryError) as error:
+        message = _ask_for_sizes(error) if isinstance(error, MissingSizesError) else str(error)
+        print(f"trtcy: {printable(message)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _ask_for_sizes(error: MissingSizesError) -> str:
+    dims = ",".join(f"{name}=MIN:OPT:MAX" for name in error.dimensions)
+    ways = f"--dims {dims} (or one size for each), or " if dims else ""
+    tensors = ", ".join(map(str, error.tensors))
+    return (
+        f"a build needs the sizes of {tensors}. Give {ways}--shapes {error.tensors[0].name}:SHAPE"
+    )

@@ -3,6 +3,7 @@
 import argparse
 import io
 import zipfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,34 +11,24 @@ import numpy
 
 import trtcy
 from trtcy import files
-from trtcy.errors import ArgumentError
+from trtcy.cli import arguments, inputs
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="an ONNX model or a plan")
+    parser.add_argument("model", type=arguments.path, help="an ONNX model or a plan")
+    inputs.declare(parser)
     parser.add_argument(
-        "--input",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="NAME=FILE.npy",
-        help="an input; a model with only one needs no NAME=",
+        "--output", type=arguments.path, metavar="OUT.npz", help="where to save the outputs"
     )
-    parser.add_argument("--output", type=Path, metavar="OUT.npz", help="where to save the outputs")
     parser.add_argument("--device", default="auto", help="auto (the default), cuda, cuda:N or cpu")
 
 
 def execute(options: argparse.Namespace) -> None:
-    _protect(options.model, options.output)
     with trtcy.load(options.model, device=options.device) as model:
-        inputs = {}
-        for argument in options.input:
-            tensor, path = _split(argument, model)
-            if tensor.name in inputs:
-                raise ArgumentError(f"input {tensor.name!r} is given twice")
-            _protect(path, options.output)
-            inputs[tensor.name] = _read(path, tensor)
-        outputs = model.run(inputs)
+        paths = inputs.locate(options.input, model.inputs)
+        if options.output:
+            arguments.check_output(options.output, _sources(options.model, paths.values()))
+        outputs = model.run(inputs.read(paths))
         print(f"Ran on {model.device}")
     for name, array in outputs.items():
         print(f"{name!r}: {array.dtype}{list(array.shape)}")
@@ -45,31 +36,10 @@ def execute(options: argparse.Namespace) -> None:
         files.write_atomically(options.output, _pack(outputs))
 
 
-def _protect(path: Path, output: Path | None) -> None:
-    if output and output.exists() and output.samefile(path):
-        raise ArgumentError(f"--output would replace {str(path)!r}")
-
-
-def _split(argument: str, model: "trtcy.Model") -> tuple["trtcy.TensorInfo", Path]:
-    """Either part may contain an equals sign, so the model's names decide."""
-    for tensor in sorted(model.inputs, key=lambda tensor: -len(tensor.name)):
-        if argument.startswith(f"{tensor.name}="):
-            return tensor, Path(argument.removeprefix(f"{tensor.name}=")).expanduser()
-    if len(model.inputs) == 1 and ("=" not in argument or Path(argument).exists()):
-        return model.inputs[0], Path(argument)
-    inputs = ", ".join(map(str, model.inputs))
-    raise ArgumentError(f"--input {argument!r} is not NAME=FILE.npy for any of {inputs}")
-
-
-def _read(path: Path, tensor: "trtcy.TensorInfo") -> numpy.ndarray[Any, Any]:
-    with path.open("rb") as file:
-        try:
-            array = numpy.lib.format.read_array(file, allow_pickle=False)
-        except (ValueError, MemoryError) as error:
-            raise ArgumentError(f"{str(path)!r} is not a usable .npy file: {error}") from None
-    if array.dtype == f"V{tensor.dtype.itemsize}" and tensor.dtype.isbuiltin == 2:
-        return array.view(tensor.dtype)  # .npy keeps only the size of a type from ml_dtypes
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+def _sources(model: Path, arrays: Iterable[Path]) -> Iterator[Path | None]:
+    """Lazily, as it takes another read of the model to learn its side files."""
+    yield from arrays
+    yield from arguments.files_of(arguments.open_model(model))
 
 
 def _pack(arrays: dict[str, Any]) -> memoryview:

@@ -48,18 +48,18 @@ def start(api_version: int) -> int:
     if status:
         cause = _CAUSES.get(status.name, f"the NVIDIA driver failed to start ({status.name})")
         raise CudaError(f"no GPU: {cause}. {_REMEDY}")
-    if (version := _call(driver.cuDriverGetVersion)) < api_version:
+    if (version := call(driver.cuDriverGetVersion)) < api_version:
         raise CudaError(
             f"no GPU: the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, "
             f"and trtcy needs {api_version // 1000}.0; update it. {_REMEDY}"
         )
-    return int(_call(driver.cuDeviceGetCount))
+    return int(call(driver.cuDeviceGetCount))
 
 
 def function_address(name: bytes, api_version: int) -> int:
     """The address of a driver function, as that version of CUDA declares it."""
     legacy_default_stream = 1
-    address = int(_call(driver.cuGetProcAddress, name, api_version, legacy_default_stream))
+    address = int(call(driver.cuGetProcAddress, name, api_version, legacy_default_stream))
     if not address:
         raise CudaError(f"the NVIDIA driver has no {name.decode()}")
     return address
@@ -70,16 +70,16 @@ def current_ordinal() -> int:
 
     Without one it is the first, or this rank's if torchrun has started the process.
     """
-    if int(_call(driver.cuCtxGetCurrent)):
-        return int(_call(driver.cuCtxGetDevice))
+    if int(call(driver.cuCtxGetCurrent)):
+        return int(call(driver.cuCtxGetDevice))
     rank = os.environ.get("LOCAL_RANK", "")
-    return int(rank) % int(_call(driver.cuDeviceGetCount)) if rank.isdecimal() else 0
+    return int(rank) % int(call(driver.cuDeviceGetCount)) if rank.isdecimal() else 0
 
 
 def ordinal_of(address: int, context: int) -> int:
     """The GPU that has the memory at an address, as any context knows."""
     attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    with _current(context):
+    with current(context):
         status, ordinal = driver.cuPointerGetAttribute(attribute, address)
     if status:
         raise BufferError(f"CUDA does not know its memory ({status.name})")
@@ -88,36 +88,36 @@ def ordinal_of(address: int, context: int) -> int:
 
 def describe(ordinal: int) -> Gpu:
     """The facts about a GPU."""
-    device = _call(driver.cuDeviceGet, ordinal)
+    device = call(driver.cuDeviceGet, ordinal)
     attributes = driver.CUdevice_attribute
     major, minor = (
-        _call(driver.cuDeviceGetAttribute, attribute, device)
+        call(driver.cuDeviceGetAttribute, attribute, device)
         for attribute in (
             attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
             attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
         )
     )
     return Gpu(
-        name=_call(driver.cuDeviceGetName, 256, device).partition(b"\0")[0].decode(),
+        name=call(driver.cuDeviceGetName, 256, device).partition(b"\0")[0].decode(),
         capability=(major, minor),
-        uuid=str(uuid.UUID(bytes=bytes(_call(driver.cuDeviceGetUuid, device).bytes))),
-        driver_version=_call(driver.cuDriverGetVersion),
-        memory=_call(driver.cuDeviceTotalMem, device),
+        uuid=str(uuid.UUID(bytes=bytes(call(driver.cuDeviceGetUuid, device).bytes))),
+        driver_version=call(driver.cuDriverGetVersion),
+        memory=call(driver.cuDeviceTotalMem, device),
     )
 
 
 def retain_primary_context(ordinal: int) -> int:
     """The handle of the context that torch and the CUDA runtime use too."""
-    return int(_call(driver.cuDevicePrimaryCtxRetain, _call(driver.cuDeviceGet, ordinal)))
+    return int(call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, ordinal)))
 
 
 @functools.cache
 def copy_kernel(context: int) -> int:
     """The handle of the kernel in copy.ptx, or 0 where the driver cannot compile PTX."""
     source = Path(__file__).with_name("copy.ptx").read_bytes() + b"\0"
-    with _current(context):
+    with current(context):
         status, module = driver.cuModuleLoadData(source)
-        return 0 if status else int(_call(driver.cuModuleGetFunction, module, b"trtcy_copy"))
+        return 0 if status else int(call(driver.cuModuleGetFunction, module, b"trtcy_copy"))
 
 
 def order_fully(graph: int) -> None:
@@ -146,28 +146,28 @@ def _edge_functions() -> list[Any]:
 def create_pool(ordinal: int, idle_bytes: int) -> int:
     """The handle of a new stream-ordered memory pool, or 0 where the GPU has none."""
     supported = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
-    if not _call(driver.cuDeviceGetAttribute, supported, _call(driver.cuDeviceGet, ordinal)):
+    if not call(driver.cuDeviceGetAttribute, supported, call(driver.cuDeviceGet, ordinal)):
         return 0
     properties = driver.CUmemPoolProps()
     properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = ordinal
     threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    pool = _call(driver.cuMemPoolCreate, properties)
-    _call(driver.cuMemPoolSetAttribute, pool, threshold, driver.cuuint64_t(idle_bytes))
+    pool = call(driver.cuMemPoolCreate, properties)
+    call(driver.cuMemPoolSetAttribute, pool, threshold, driver.cuuint64_t(idle_bytes))
     return int(pool)
 
 
 @contextlib.contextmanager
-def _current(context: int) -> Iterator[None]:
-    _call(driver.cuCtxPushCurrent, driver.CUcontext(context))
+def current(context: int) -> Iterator[None]:
+    call(driver.cuCtxPushCurrent, driver.CUcontext(context))
     try:
         yield
     finally:
         driver.cuCtxPopCurrent()
 
 
-def _call(function: Any, *arguments: object) -> Any:
+def call(function: Any, *arguments: object) -> Any:
     status, *results = function(*arguments)
     _check(status, function.__name__)
     return results[0] if results else None

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from trtcy import files, profiles
+from trtcy import files, notebook, profiles
 from trtcy.abi._process import is_alive
 from trtcy.abi.plugins import Plugins, load_plugins, paths_of
 from trtcy.arrays.libraries import device_name
@@ -21,7 +21,7 @@ from trtcy.builder.options import BuildOptions, DebugTensors, Formats
 from trtcy.builder.source import OnnxModel, OnnxSource
 from trtcy.cache import Cache
 from trtcy.driver._device import Device, get_device
-from trtcy.enums import Verbosity
+from trtcy.enums import Precision, Verbosity
 from trtcy.errors import (
     ArgumentError,
     ClosedError,
@@ -322,6 +322,11 @@ class Model(Caller):
         inputs, outputs = ", ".join(map(str, runner.inputs)), ", ".join(map(str, runner.outputs))
         return f"<Model on {device_name(runner.ordinal)}: {inputs} -> {outputs}>"
 
+    def _repr_html_(self) -> str | None:
+        if self._runner is None:
+            return None
+        return notebook.ports(f"Model on {self.device}", self.inputs, self.outputs)
+
 
 use_native_call(Model)
 
@@ -341,6 +346,7 @@ def load(
     cache: bool | str | os.PathLike[str] = True,
     shapes: profiles.ProfileOption = None,
     dims: profiles.ProfileOption = None,
+    precision: Precision | None = None,
     refit: bool = False,
     plugins: Plugins = (),
     formats: Formats = None,
@@ -366,11 +372,21 @@ def load(
     shapes, dims
         As for `build`. A dynamic model with neither builds at its first call, and again, wider,
         when a call falls outside its range.
+    precision
+        As for `build`. The CPU ignores it.
     refit, plugins, formats, debug_tensors, verbosity, timing_cache, algorithm_selector, isolate
         As for `build`. Calls take and give ordinary arrays, whatever the `formats`.
     """
     build = BuildOptions.read(
-        verbosity, formats, debug_tensors, timing_cache, algorithm_selector, isolate, refit, False
+        verbosity,
+        formats,
+        debug_tensors,
+        timing_cache,
+        algorithm_selector,
+        isolate,
+        refit,
+        False,
+        precision,
     )
     device = str(device)
     if device not in ("cpu", "auto") and not device.startswith("cuda"):

@@ -8,6 +8,7 @@ from trtcy.runtime._inspector cimport new_inspector
 
 import operator
 
+from trtcy import notebook
 from trtcy.abi.plugins import load_plugins
 from trtcy.enums import TensorIOMode
 from trtcy.errors import ArgumentError, ClosedError
@@ -162,6 +163,11 @@ cdef class Engine:
             return "<Engine, closed>"
         inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(map(str, self.outputs))
         return f"<Engine on {self.device}: {inputs} -> {outputs}>"
+
+    def _repr_html_(self) -> str | None:
+        if self._core is None:
+            return None
+        return notebook.ports(f"Engine on {self.device}", self.inputs, self.outputs)
 
 
 def engine_of(Core core not None) -> Engine:

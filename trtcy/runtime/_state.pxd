@@ -1,3 +1,4 @@
+from cuda cimport CUstream, OwnedStream
 from NvInferRuntime cimport IExecutionContext
 
 from trtcy.runtime._core cimport Core
@@ -22,6 +23,8 @@ cdef class State:
 
     cdef list check(self, bint infer, list problems)
     cdef object readiness(self, bint infer)
+    cdef CUstream accept(self, object stream, OwnedStream* hold) except? NULL
+    cdef list prepare(self)
     cdef int run(self, object stream, bint synchronous) except -1
     cdef int report(self) except -1
     cdef int set_output_allocator(self, Py_ssize_t position, object allocator) except -1

@@ -1,7 +1,7 @@
 """The parts of an open context, and a run, which needs them all."""
 
 cimport cython
-from cuda cimport CUstream, OwnedEvent, OwnedStream
+from cuda cimport OwnedEvent
 from libcpp.vector cimport vector
 
 from trtcy.arrays._order cimport note_use
@@ -62,27 +62,38 @@ cdef class State:
         self.check(infer, problems)
         return _as_readiness(problems, infer)
 
-    cdef int run(self, object stream, bint synchronous) except -1:
-        cdef OwnedStream hold
-        cdef CUstream handle = NULL
-        cdef vector[void*] addresses
-        cdef Binding binding, scratch = self.tensors.scratch
+    cdef CUstream accept(self, object stream, OwnedStream* hold) except? NULL:
+        """The handle of a stream that a run may use."""
+        cdef CUstream handle = borrow_stream(stream, self.core.device, hold)
+        refuse_capture(self.core.device, handle)
+        self.queue.refuse_aux_stream(handle)
+        return handle
+
+    cdef list prepare(self):
+        """Raise unless a run is possible. The views that it returns go to `finish` afterwards."""
+        cdef Binding scratch = self.tensors.scratch
         cdef list problems = []
-        if not synchronous:
-            handle = borrow_stream(stream, self.core.device, &hold)
-            refuse_capture(self.core.device, handle)
-            self.queue.refuse_aux_stream(handle)
         cdef list views = self.check(True, problems)
         if problems:
             raise problems[0][1](str(_as_readiness(problems, True)))
         if scratch is not None:
             size = 0 if scratch.array is None else scratch.current().nbytes
             self.native.setDeviceMemoryV2(scratch.address if size else NULL, size)
-        # `report` uses the stream of the run, so that must be one of our own, which stays.
-        cdef bint deferred = self.hooks.profiler is not None and not self.hooks.emits_profile
         self.unreported = False
         self.tensors.note_run()
         self.hooks.begin(views)
+        return views
+
+    cdef int run(self, object stream, bint synchronous) except -1:
+        cdef OwnedStream hold
+        cdef CUstream handle = NULL
+        cdef vector[void*] addresses
+        cdef Binding binding
+        if not synchronous:
+            handle = self.accept(stream, &hold)
+        # `report` uses the stream of the run, so that must be one of our own, which stays.
+        cdef bint deferred = self.hooks.profiler is not None and not self.hooks.emits_profile
+        cdef list views = self.prepare()
         try:
             if synchronous:
                 # TensorRT may look for a profile's addresses after those of the earlier profiles.

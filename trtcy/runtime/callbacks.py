@@ -1,14 +1,15 @@
 """A useful callback of each kind."""
 
+import abc
 import collections
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy
 
-from trtcy import dtypes, text
+from trtcy import dtypes, notebook, text
 from trtcy.arrays._device_data import DeviceTensorData
 from trtcy.enums import TensorFormat
 from trtcy.errors import ArgumentError
@@ -26,7 +27,21 @@ class LayerTime(NamedTuple):
     milliseconds: float
 
 
-class LayerProfile:
+class _Table(abc.ABC):
+    """Shows as a table, in a terminal and in a notebook."""
+
+    @abc.abstractmethod
+    def _table(self) -> tuple[Sequence[str], Iterable[Sequence[object]]]:
+        """The header and the rows."""
+
+    def __repr__(self) -> str:
+        return text.table(*self._table())
+
+    def _repr_html_(self) -> str:
+        return notebook.table(type(self).__name__, *self._table())
+
+
+class LayerProfile(_Table):
     """A `Profiler` that adds up each layer's time, and prints as a table. Threads may share it.
 
     Attributes
@@ -44,7 +59,7 @@ class LayerProfile:
             calls, total = self.layers.get(name, (0, 0.0))
             self.layers[name] = LayerTime(calls + 1, total + milliseconds)
 
-    def __str__(self) -> str:
+    def _table(self) -> tuple[Sequence[str], Iterable[Sequence[object]]]:
         with self._lock:
             layers = sorted(self.layers.items(), key=lambda item: -item[1].milliseconds)
         whole = sum(total for _, (_, total) in layers) or 1.0
@@ -52,7 +67,7 @@ class LayerProfile:
             (f"{total / whole:6.1%}", f"{total / calls * 1e3:9.1f}", calls, name)
             for name, (calls, total) in layers
         )
-        return text.table((" share", "µs a call", "calls", "layer"), rows)
+        return (" share", "µs a call", "calls", "layer"), rows
 
 
 class GrowingAllocator:
@@ -121,7 +136,7 @@ class GrowingAllocator:
             return DeviceTensorData.empty(size, device=self._device)
 
 
-class TensorCollector:
+class TensorCollector(_Table):
     """A `DebugListener` that collects the tensors of a run, and finds the first NaN.
 
     With `keep=False` it only looks for the NaN, which suits a large model.
@@ -146,12 +161,12 @@ class TensorCollector:
         if found or self._keep:
             self.tensors[name] = array
 
-    def __str__(self) -> str:
+    def _table(self) -> tuple[Sequence[str], Iterable[Sequence[object]]]:
         rows = (
             (name, array.dtype, array.shape, *_summary(array.astype("float64")))
             for name, array in self.tensors.items()
         )
-        return text.table(("tensor", "dtype", "shape", "min", "max", "NaNs"), rows)
+        return ("tensor", "dtype", "shape", "min", "max", "NaNs"), rows
 
 
 def _summary(array: numpy.ndarray[Any, Any]) -> tuple[str, str, int]:
@@ -175,5 +190,5 @@ class ErrorLog:
     def __iter__(self) -> Iterator[RecordedError]:
         return iter(self._errors.copy())
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "\n".join(map(str, self)) or "no errors"

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy
 
-from trtcy import text
+from trtcy import notebook, text
 from trtcy.enums import Strategy, TensorFormat, TensorIOMode, TensorLocation, Verbosity
 from trtcy.values import AlgorithmIOInfo, Shape
 
@@ -27,6 +27,9 @@ class Snapshot:
 
     def __str__(self) -> str:
         return text.table(("", ""), self._rows())
+
+    def _repr_html_(self) -> str:
+        return notebook.table(type(self).__name__, (), self._rows())
 
     def _rows(self) -> Iterator[tuple[str, object]]:
         for field in dataclasses.fields(self):

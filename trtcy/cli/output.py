@@ -1,0 +1,33 @@
+"""What a command prints: JSON, or text in which a model's names are harmless."""
+
+import dataclasses
+import json
+from typing import Any
+
+from trtcy import text
+from trtcy.values import TensorInfo
+
+
+def say(*paragraphs: str) -> None:
+    """Print those that are not empty."""
+    print(text.printable("\n\n".join(filter(None, paragraphs))))
+
+
+def to_json(value: object) -> str:
+    """With dataclasses as objects, and all in ASCII."""
+    return json.dumps(value, indent=1, default=_plain, allow_nan=False)
+
+
+def size(count: int) -> str:
+    """A number of bytes."""
+    from rich.filesize import decimal
+
+    return decimal(count)
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, TensorInfo):
+        names = ("name", "dtype", "shape", "dimension_names", "is_shape_tensor", "format")
+        ranges = [each._asdict() for each in value.ranges]
+        return {name: getattr(value, name) for name in names} | {"ranges": ranges}
+    return vars(value) if dataclasses.is_dataclass(value) else str(value)

@@ -1,0 +1,69 @@
+"""A survey as one HTML page, which needs no network."""
+
+import importlib.util
+from importlib import resources
+from typing import Any
+
+from trtcy import text
+from trtcy.cli import output
+from trtcy.cli.survey import Layer, Survey, Tensor
+from trtcy.errors import UnsupportedError
+from trtcy.values import port_rows
+
+_FILES = ("page.html", "page.css", "graph.js", "table.js", "page.js")
+
+
+def require_graphviz() -> None:
+    """Raise unless a page can be made."""
+    if importlib.util.find_spec("pygraphviz") is None:
+        raise UnsupportedError("--html needs pygraphviz; install trtcy's html extra")
+
+
+def render(survey: Survey, facts: dict[str, str]) -> str:
+    """The model's words travel as JSON, and the script shows them only as text."""
+    from trtcy.cli.page import layout
+
+    content = {
+        "file": survey.file,
+        "facts": list(facts.items()),
+        "ports": list(port_rows(survey.inputs, survey.outputs)),
+        "notes": survey.notes,
+        "layersOf": survey.layers_of,
+        "layers": list(map(_layer, survey.layers)),
+        "graph": layout.draw(survey),
+    }
+    parts = {name: (resources.files(__name__) / name).read_text("utf-8") for name in _FILES}
+    page = parts.pop("page.html")
+    parts["content"] = output.to_json(_printable(content)).replace("<", r"\u003c")
+    for name, part in parts.items():
+        page = page.replace(f"/* {name} */", part, 1)
+    return page
+
+
+def _layer(layer: Layer) -> dict[str, Any]:
+    def summary(tensors: list[Tensor], field: str) -> str:
+        return ", ".join(dict.fromkeys(filter(None, (getattr(each, field) for each in tensors))))
+
+    sides = {
+        side: [[each.name, each.dtype, _shape(each), each.format] for each in tensors]
+        for side, tensors in (("inputs", layer.inputs), ("outputs", layer.outputs))
+    }
+    return {
+        **vars(layer),
+        **sides,
+        "precision": summary(layer.outputs, "dtype"),
+        "format": summary(layer.outputs, "format"),
+        "shape": " ".join(map(_shape, layer.outputs)),
+    }
+
+
+def _shape(tensor: Tensor) -> str:
+    return "" if tensor.shape is None else str(list(tensor.shape)).replace("-1", "?")
+
+
+def _printable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _printable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_printable, value))
+    return text.cell(value) if isinstance(value, str) else value

@@ -1,0 +1,40 @@
+"""Streams and memory that may belong to a CUDA context other than the primary one."""
+
+import functools
+
+from cuda.bindings import driver
+
+from trtcy.driver.calls import call, current, retain_primary_context
+
+primary = functools.cache(retain_primary_context)
+
+
+def context_of(stream: int, ordinal: int) -> int | None:
+    """The context of a stream, if it is another one of that GPU."""
+    if not 0 <= stream < 1 << 64:
+        return None
+    status, context = driver.cuStreamGetCtx(stream)
+    if status or int(context) == primary(ordinal):
+        return None
+    with current(int(context)):
+        return int(context) if int(call(driver.cuCtxGetDevice)) == ordinal else None
+
+
+def order(first: int, first_context: int, second: int, second_context: int) -> None:
+    """Make later work on the second stream wait for the work on the first."""
+    with current(first_context):
+        event = call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        try:
+            call(driver.cuEventRecord, event, first)
+            with current(second_context):
+                call(driver.cuStreamWaitEvent, second, event, 0)
+        finally:
+            driver.cuEventDestroy(event)
+
+
+def is_on_gpu(address: int, ordinal: int) -> bool:
+    """Whether only a GPU can read the memory."""
+    attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+    with current(primary(ordinal)):
+        status, kind = driver.cuPointerGetAttribute(attribute, address)
+    return not status and kind == driver.CUmemorytype.CU_MEMORYTYPE_DEVICE
