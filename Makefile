@@ -12,7 +12,7 @@ BENCHMARKS := scaling footprint context copies pipeline metadata memory soak lim
 LEAN := 10.16.1.11 11.1.0.106 11.4.0.106
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test sanitize lint bench install
+.PHONY: demo test packages sanitize lint bench install
 
 demo: install $(VENV)/extra-demo
 	$(BIN)/python examples/demo.py $(FOLDER)
@@ -24,6 +24,9 @@ test: install $(VENV)/extra-test $(if $(shell command -v nvidia-smi),$(VENV)/ext
 	$(PYTEST) --standins=rtx1.6
 	$(PYTEST) --standins=10.0 --stride 5
 	$(PYTEST) --standins=11.1 --stride 7
+
+packages: install $(VENV)/extra-test
+	.ci/packages
 
 sanitize: install $(VENV)/extra-test
 	.ci/sanitize address -n auto --maxprocesses 8 --standins --stride 29

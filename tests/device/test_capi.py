@@ -33,7 +33,7 @@ def bind(context):
 def test_it_runs_without_the_gil(client, context, stream):
     for target in stream, 0:
         y, expected = bind(context)
-        assert client.repeat(context, target, 20) == 0  # the calls that had the GIL
+        client.repeat(context, target, 20)
         context.set_tensor_address("x", None)  # which the runs have leased
         stream.synchronize()
         assert_equal(y, expected)
@@ -50,7 +50,7 @@ def test_the_context_is_checked_and_then_held(client, context, stream):
             context.close()
         with pytest.raises(trtcy.ConcurrencyError, match="own thread"):
             pool.submit(client.once, enqueuer).result()
-        client.once(enqueuer)
+        assert client.once(enqueuer) == 0  # whether it had the GIL
     with pytest.raises(trtcy.ConcurrencyError, match="own thread"):
         client.once(enqueuer)
     stream.synchronize()

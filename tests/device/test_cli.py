@@ -92,6 +92,16 @@ def test_compare_passes_on_made_up_inputs(command, given):
     assert report["outputs"][0]["cosine"] > 0.999
 
 
+def test_compare_allows_more_in_16_bits(command):
+    onnx.save(models.pair("float16"), "half.onnx")
+    command.text("build half.onnx --dims rows=2,columns=8")
+    for given, usual in ("mlp.onnx --plan mlp.plan", 0.01), ("half.onnx --plan half.plan", 0.05):
+        assert command.json(f"compare {given}")["tolerance"] == {
+            "relative": usual,
+            "absolute": None,
+        }
+
+
 def test_compare_with_given_inputs(command):
     onnx.save(models.pair(), "pair.onnx")
     numpy.save("x.npy", x := models.values(3, 5))

@@ -115,6 +115,20 @@ def test_compiled_kernels_are_cached(mlp_plan, tmp_path, pytestconfig):
         assert standins.count("compilations") == before
 
 
+@pytest.mark.standins_only
+def test_a_plan_that_is_loaded_often_stops_saving_its_kernels(mlp_plan, tmp_path):  # L4
+    def saves(loads, folder):
+        before = standins.count("serialize")
+        for _ in range(loads):
+            trtcy.load(mlp_plan, cache=folder).close()
+        return standins.count("serialize") - before
+
+    is_rtx = mlp_plan.line == "rtx"
+    assert saves(12, tmp_path / "first") == 9 * is_rtx
+    assert saves(3, tmp_path / "first") == 0
+    assert saves(1, tmp_path / "empty") == 2 * is_rtx
+
+
 def test_eight_processes_build_once(tmp_path):  # F6
     script = """
     model = trtcy.load(models.mlp(2), cache=sys.argv[1])

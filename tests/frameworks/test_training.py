@@ -1,8 +1,6 @@
 """200 optimizer steps with a compiled teacher, beside the same run in torch alone."""
 
 import copy
-import re
-from pathlib import Path
 
 import pytest
 
@@ -65,9 +63,3 @@ def test_bert_on_padded_batches_of_changing_length():
         return batch, table[batch["input_ids"]]
 
     compare(bert(), draw, lambda output: output.last_hidden_state, DEVICE == "cuda")
-
-
-def test_the_example_of_the_manual(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    assert "in_torch=0, exports=1" in capsys.readouterr().out

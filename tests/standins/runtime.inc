@@ -10,7 +10,9 @@ RuntimeConfig* new_runtime_config(Engine* engine) {
         {"setRuntimeCache", [](RuntimeConfig* self, Kernels* kernels) { return self->kernels = kernels, true; }},
         {"createRuntimeCache", [](RuntimeConfig*) {
             return make<Kernels>("VRuntimeCache", nullptr, {
-                {"serialize", [](Kernels* self) { return host_memory(self->compiled ? "kernels" : "none"); }},
+                {"serialize", [](Kernels* self) {
+                    return self->fails("serialize") ? nullptr : host_memory(self->compiled ? "kernels" : "none");
+                }},
                 {"deserialize", [](Kernels* self, char const* data, size_t size) {
                     return self->compiled = std::string_view(data, size) == "kernels";
                 }},

@@ -13,7 +13,7 @@ import numpy
 import trtcy
 from trtcy import text
 from trtcy.cli import arguments, inputs, output, trial
-from trtcy.errors import ArgumentError
+from trtcy.errors import ArgumentError, CudaError
 
 _BURST_SECONDS = 0.2  # of queued calls, between two waits
 _LAYERS_SHOWN = 10
@@ -49,6 +49,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     source = arguments.open_model(arguments.model_path(options))
+    if options.device.startswith("cuda") and (reason := trial.why_no_gpu(options.device)):
+        raise CudaError(f"bench needs a GPU ({reason}); --device cpu times an ONNX model without")
     tried = trial.start(source, options, options.device)
     with tried.model as model:
         model.run(tried.inputs)  # which refuses a wrong input in the plainest words

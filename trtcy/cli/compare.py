@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from trtcy.cli.divergence import Divergence
 
-_TOLERANCE, _BFLOAT_TOLERANCE = 0.01, 0.05
+_TOLERANCE, _TOLERANCE_IN_16_BITS = 0.01, 0.05
 _CALLS = 3  # a plain enqueue, the call that captures, and a replay
 
 
@@ -29,7 +29,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     origin.add_argument("--locate", action="store_true", help="find the first tensor that differs")
     parser.add_argument("--device", default="cuda", help="cuda (the default) or cuda:N")
     parser.add_argument(
-        "--rtol", type=arguments.amount, help="relative tolerance (default: 0.01; for bf16, 0.05)"
+        "--rtol", type=arguments.amount, help="relative tolerance (default: 0.01; in 16 bits, 0.05)"
     )
     parser.add_argument(
         "--atol", type=arguments.amount, help="absolute one (default: rtol times the largest value)"
@@ -46,10 +46,11 @@ def execute(options: argparse.Namespace) -> None:
     model = arguments.open_model(path := arguments.model_path(options))
     if isinstance(model, Plan):
         raise ArgumentError(f"ONNX Runtime cannot run a plan; give MODEL.onnx --plan {path}")
-    usual = _BFLOAT_TOLERANCE if options.precision == "bf16" else _TOLERANCE
-    tolerance = Tolerance(usual if options.rtol is None else options.rtol, options.atol)
     tried = trial.start(Plan.load(options.plan) if options.plan else model, options, options.device)
     with tried.model:
+        is_coarse = options.precision in ("fp16", "bf16") or _has_16_bit_floats(tried.model)
+        usual = _TOLERANCE_IN_16_BITS if is_coarse else _TOLERANCE
+        tolerance = Tolerance(usual if options.rtol is None else options.rtol, options.atol)
         differences = _compare(tried, path, tolerance)
         failed = [each.name for each in differences if each.problem]
         first = _locate(model, tried, options, tolerance) if failed and options.locate else None
@@ -57,7 +58,8 @@ def execute(options: argparse.Namespace) -> None:
         facts = {"passed": not failed, "tolerance": tolerance, "outputs": differences}
         print(output.to_json(facts | {"first": first}))
     else:
-        output.say(f"With {tried.describe_inputs() or 'no inputs'}", _table("output", differences))
+        given = tried.describe_inputs() or "no inputs"
+        output.say(f"With {given}, and rtol {tolerance.relative:g}", _table("output", differences))
         if first:
             node = f"\nThe first to differ comes from node {first.node!r} ({first.operator}):"
             output.say(node, _table("tensor", [first.tensor]))
@@ -65,6 +67,14 @@ def execute(options: argparse.Namespace) -> None:
             output.say("\nNo first tensor was found, as a new build of the graph does not differ.")
     if failed:
         raise MismatchError(f"TensorRT differs from ONNX Runtime in {', '.join(map(repr, failed))}")
+
+
+def _has_16_bit_floats(model: "trtcy.Model") -> bool:
+    assert model.engine is not None
+    layers = model.engine.create_inspector().layers
+    dtypes = [tensor.io_info.dtype for layer in layers for tensor in layer.inputs + layer.outputs]
+    dtypes += [tensor.dtype for tensor in model.inputs + model.outputs]
+    return any(str(dtype) in ("float16", "bfloat16") for dtype in dtypes)
 
 
 def _compare(tried: trial.Trial, source: OnnxSource, tolerance: Tolerance) -> list[Difference]:

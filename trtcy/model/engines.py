@@ -1,5 +1,6 @@
 """Gets a model its engines: from a plan, from the cache, or from a build."""
 
+import collections
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +30,11 @@ from trtcy.values import Shape, TensorInfo
 Tensors = tuple[TensorInfo, ...]
 
 logger = logging.getLogger("trtcy")
+
+# TensorRT-RTX leaks 153 KiB whenever it writes its kernels out. So a process that loads one plan
+# again and again stops asking for them, once they have brought nothing new this often.
+_IDLE_SAVE_LIMIT = 8
+_idle_saves = collections.Counter[str]()
 
 
 class Unbuilt(Runner):
@@ -143,7 +149,7 @@ class Engines:
 
     def save_kernels(self, runner: GpuRunner) -> None:
         """Put the newest engine's compiled kernels into the cache, if there are more of them."""
-        if self.cache.folder is None:
+        if self.cache.folder is None or _idle_saves[self._kernels_entry] >= _IDLE_SAVE_LIMIT:
             return
         try:
             kernels = runner.core.save_kernels()
@@ -153,6 +159,8 @@ class Engines:
         if kernels is not None and len(kernels) > self._kernels_size:
             self.cache.put(self._kernels_entry, kernels)
             self._kernels_size = len(kernels)
+        elif self._kernels_size:
+            _idle_saves[self._kernels_entry] += 1
 
     def _passed(self, model: OnnxModel) -> Tensors:
         """The inputs that a call takes one by one."""
@@ -167,7 +175,9 @@ class Engines:
         size = len(kernels) if kernels and core.load_kernels(kernels) else 0
         runner = self._runner(core, inputs, outputs, self.profiler)
         self._kernels_entry, self._kernels_size = entry, size
-        self.save_kernels(runner)
+        if not size:
+            _idle_saves.pop(entry, None)
+            self.save_kernels(runner)
         return runner
 
     def _runner(
