@@ -2,7 +2,7 @@
 
 cimport cython
 from cuda cimport CUstream, OwnedStream
-from trtcy_execution cimport enqueue
+from trtcy_execution cimport enqueue as enqueue_native
 
 from trtcy.runtime._context cimport ExecutionContext
 from trtcy.runtime._state cimport State
@@ -70,7 +70,7 @@ cdef class Enqueuer:
         if self._thread != pthread_self():
             with gil:
                 raise ConcurrencyError("an Enqueuer works only inside its own thread's `with`")
-        enqueue(
+        enqueue_native(
             (<_Target>self._target).context.state.native,
             (<_Target>self._target).context.state.queue.timeline,
             (<_Target>self._target).handle,

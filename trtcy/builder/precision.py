@@ -11,7 +11,7 @@ from onnx import helper
 from trtcy.builder.operators import STANDARD_DOMAINS, opset_of
 from trtcy.builder.splice import Facts, graphs
 
-_FLOAT = onnx.TensorProto.FLOAT
+_FLOAT: int = onnx.TensorProto.FLOAT
 _TYPES = {"fp16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
 _LIMITS = {"fp16": (2.0**-14, 65504.0), "bf16": (2.0**-126, 3.38e38)}  # of the normal numbers
 _PRODUCTS = {"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}

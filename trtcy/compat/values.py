@@ -60,16 +60,16 @@ class DataType(enum.IntEnum):
 class ExecutionContextAllocationStrategy(enum.StrEnum):
     """Who provides a context's scratch memory."""
 
-    STATIC = enum.auto()
-    ON_PROFILE_CHANGE = enum.auto()
-    USER_MANAGED = enum.auto()
+    STATIC = "static"
+    ON_PROFILE_CHANGE = "on_profile_change"
+    USER_MANAGED = "user_managed"
 
 
 class LayerInformationFormat(enum.StrEnum):
     """The form of an inspector's text."""
 
-    ONELINE = enum.auto()
-    JSON = enum.auto()
+    ONELINE = "oneline"
+    JSON = "json"
 
 
 class NetworkDefinitionCreationFlag(enum.IntEnum):
