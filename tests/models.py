@@ -86,11 +86,12 @@ def roots():
 
 
 def overflowing():
-    """In float16, `c` is the first tensor to overflow, for inputs from 0 to 1."""
-    large = numpy.full((8, 8), 200, "float32")
-    nodes = [("MatMul", "x", "w", "a"), ("Relu", "a", "b"), ("MatMul", "b", "w", "c")]
+    """In float16, `c` is the first tensor to overflow, as it reads a float32 one that is too large.
+    """
+    weights = {"w": numpy.ones((8, 8), "float32"), "large": numpy.full((4, 8), 1e6, "float32")}
+    nodes = [("MatMul", "x", "w", "a"), ("Add", "a", "large", "b"), ("MatMul", "b", "w", "c")]
     nodes += [("Neg", "c", "d"), ("MatMul", "d", "w2", "y")]
-    return graph(nodes, {"x": [4, 8]}, {"y": [4, 8]}, {"w": large, "w2": W2})
+    return graph(nodes, {"x": [4, 8]}, {"y": [4, 8]}, weights | {"w2": W2})
 
 
 def chain(count):

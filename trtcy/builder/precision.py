@@ -21,7 +21,7 @@ _MOVES = {
 }  # fmt: skip
 # Sums, powers and normalizations are absent, as they overflow or lose too much.
 _FOLLOWERS = _MOVES | {
-    "Abs", "Add", "AveragePool", "BatchNormalization", "Clip", "Div", "Elu", "Erf", "Gelu",
+    "Abs", "Add", "AveragePool", "Clip", "Div", "Elu", "Erf", "Gelu",
     "GlobalAveragePool", "GlobalMaxPool", "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "MaxPool",
     "Min", "Mul", "Neg", "PRelu", "Relu", "Resize", "Sigmoid", "Sub", "Tanh",
 }  # fmt: skip
@@ -93,7 +93,7 @@ class _Lowering:
             return [], []
         schema = onnx.defs.get_schema(operator, opset)
         kinds = {schema.outputs[0].type_str}
-        if operator in ("Attention", "BatchNormalization"):  # TensorRT wants all theirs alike
+        if operator == "Attention":  # TensorRT wants all its types alike
             kinds |= {"T1", "T2", "U"}
         reads, writes = (
             [
