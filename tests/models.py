@@ -86,8 +86,7 @@ def roots():
 
 
 def overflowing():
-    """In float16, `c` is the first tensor to overflow, as it reads a float32 one that is too large.
-    """
+    """In float16, `c` is the first tensor to overflow, as `b` is too large for a cast."""
     weights = {"w": numpy.ones((8, 8), "float32"), "large": numpy.full((4, 8), 1e6, "float32")}
     nodes = [("MatMul", "x", "w", "a"), ("Add", "a", "large", "b"), ("MatMul", "b", "w", "c")]
     nodes += [("Neg", "c", "d"), ("MatMul", "d", "w2", "y")]

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import sys
 from pathlib import Path
 
 import numpy
@@ -51,6 +52,16 @@ def test_the_file_is_shown_even_if_tensorrt_refuses_it(command):  # F5
     status, out, err = command("inspect det.onnx --device cpu --html page.html")
     assert (status, "1 nodes: Det 1" in out, "'det0' (Det)" in err) == (1, True, True)
     assert Path("page.html").read_text() == "kept"
+
+
+def test_graphviz_without_its_system_libraries(command, tmp_path, monkeypatch):
+    onnx.save(models.mlp(), "mlp.onnx")
+    (tmp_path / "pygraphviz.py").write_text("raise ImportError('libgobject-2.0.so.0: not found')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "pygraphviz", raising=False)
+    message = command.refusal("inspect mlp.onnx --html page.html")
+    assert "libglib2.0-0" in message
+    assert "libgobject-2.0.so.0" in message
 
 
 def test_names_stay_text(command):

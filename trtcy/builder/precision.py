@@ -19,7 +19,8 @@ _MOVES = {
     "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice",
     "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where",
 }  # fmt: skip
-# Sums, powers and normalizations are absent, as they overflow or lose too much.
+# Sums, powers and normalizations are absent, as they overflow or lose too much. With casts on its
+# weights, a batch norm could not be refitted either.
 _FOLLOWERS = _MOVES | {
     "Abs", "Add", "AveragePool", "Clip", "Div", "Elu", "Erf", "Gelu",
     "GlobalAveragePool", "GlobalMaxPool", "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "MaxPool",

@@ -1,6 +1,6 @@
 """A survey as one HTML page, which needs no network."""
 
-import importlib.util
+import importlib
 from importlib import resources
 from typing import Any
 
@@ -15,8 +15,13 @@ _FILES = ("page.html", "page.css", "graph.js", "table.js", "page.js")
 
 def require_graphviz() -> None:
     """Raise unless a page can be made."""
-    if importlib.util.find_spec("pygraphviz") is None:
-        raise UnsupportedError("--html needs pygraphviz; install trtcy's html extra")
+    try:
+        importlib.import_module("pygraphviz")
+    except ImportError as error:
+        raise UnsupportedError(
+            "--html needs trtcy's html extra, and the system's GLib and X libraries (on Debian, "
+            f"libglib2.0-0, libxext6 and libxrender1): {error}"
+        ) from None
 
 
 def render(survey: Survey, facts: dict[str, str]) -> str:
