@@ -65,9 +65,9 @@ def pair(dtype="float32"):
     return graph(nodes, {"x": shape, "b": shape}, {"sum": shape, "difference": shape}, dtype=dtype)
 
 
-def reshape():
+def reshape(length=12):
     """Input `s` is a shape tensor."""
-    inputs = {"x": [12], "s": ("int64", [2])}
+    inputs = {"x": [length], "s": ("int64", [2])}
     return graph([("Neg", "x", "a"), ("Reshape", "a", "s", "y")], inputs, {"y": [None, None]})
 
 

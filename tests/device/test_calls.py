@@ -288,6 +288,18 @@ def test_shape_tensor(reshape_plan):  # C9
             model(given, on_gpu(numpy.array([3, 4])))
 
 
+def test_a_graph_outlasts_other_values_of_a_shape_tensor():  # C9
+    shapes = [(rows, 120 // rows) for rows in (1, 2, 3, 4, 5, 6, 8, 10, 12, 15)]
+    x = values(120)
+    given = on_gpu(x)
+    with trtcy.load(models.reshape(120), shapes={"s": [(1, 1), (10, 12), (15, 120)]}) as model:
+        for shape in shapes * 8:
+            assert_equal(model(given, shape), -x.reshape(shape))
+        report = model.report()
+    assert report.replayed + report.relayed >= 4 * len(shapes)
+    assert report.captures < 2 * len(shapes)
+
+
 def test_shape_tensor_costs_no_wait(reshape_plan):  # C9
     x, shapes = values(12), [(3, 4), (2, 6)] * 6
     with trtcy.load(reshape_plan) as model:

@@ -1,7 +1,8 @@
 // The stand-in execution context; part of tensorrt.cpp.
 
 struct Context : Object {
-    // Queued work and graphs fault once it is gone or, on full TensorRT, once its shapes change.
+    // Queued work and graphs fault once it is gone. Graphs also do once a shape tensor's values change
+    // or, on full TensorRT, any shape.
     std::shared_ptr<int> generation = std::make_shared<int>();
     int profile = 0;
     bool user_managed = false;
@@ -147,7 +148,7 @@ bool enqueue(Context* self, void* stream) try {
         if (!port.is_input || !port.is_shape_tensor) continue;
         values.append(static_cast<char*>(self->addresses[port.name]), volume(port.shape) * size_of(port.type));
     }
-    if (std::exchange(self->enqueued_values, values) != values) check(synchronize(stream));
+    if (std::exchange(self->enqueued_values, values) != values) check(synchronize(stream)), ++*self->generation;
     int64_t const needed = self->scratch_needed();
     if (self->scratch_size < needed) throw std::runtime_error("too little device memory");
 
@@ -166,7 +167,7 @@ bool enqueue(Context* self, void* stream) try {
     // The inputs are read a step before the outputs are written.
     auto given = std::make_shared<Tensors>(self->inputs());
     auto read = [network, needed, given, addresses = self->addresses, scratch = self->scratch,
-                 alive = std::weak_ptr(self->generation), then = *self->generation, tied = captured && !rtx(),
+                 alive = std::weak_ptr(self->generation), then = *self->generation, tied = captured && !(rtx() && values.empty()),
                  engine = &self->engine(), refits = self->engine().refits]() {
         if (alive.expired() || engine->refits != refits || (tied && *alive.lock() != then) || !reachable(scratch, needed)) return 700;
         return read_inputs(*network, addresses, *given);

@@ -45,7 +45,7 @@ cdef class Embedding:
         try:
             lane.scratch.provide(None, NULL)
             if lane.context_per_graph:
-                context = lane.new_context(form.profile, False)
+                context = lane.new_context(form.profile, form.generic)
             else:
                 context = lane.context(form.profile, form.generic)
             if context.form is not form or (context, form) not in self.used:

@@ -63,8 +63,11 @@ cdef class Lane:
         self.scratch = Scratch(core.device, max(core.scratch_sizes))
         self.addresses.resize(len(core.tensors) + 1)
         self.weight_names = ()
-        # Full TensorRT ties a graph to the shapes and addresses that its context last had.
-        self.context_per_graph = core.library.line != "rtx"
+        # Full TensorRT ties a graph to the shapes and addresses that its context last had, and
+        # TensorRT-RTX to the memory that it takes anew for each change of a shape tensor's values.
+        self.context_per_graph = core.library.line != "rtx" or any(
+            [tensor.is_shape_tensor for tensor in core.tensors]
+        )
         graphs = graphs and profiler is None
         if core.races and profiler is not None:
             hopper.warn("under a profiler")
@@ -373,7 +376,7 @@ cdef class Lane:
         cdef object dropped = replay
         try:
             if self.context_per_graph:
-                context = self.new_context(form.profile, False)
+                context = self.new_context(form.profile, context.generic)
                 self.timeline.enter(stream)
             replay.context, replay.form, replay.generic = context, form, context.generic
             self.serve(context, form, stream)
