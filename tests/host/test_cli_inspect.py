@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import sys
 from pathlib import Path
 
 import numpy
