@@ -33,7 +33,7 @@ sanitize: install $(VENV)/extra-test
 	.ci/sanitize thread -n auto --maxprocesses 8 --standins -k "$(THREADED)"
 
 # stubtest imports every module.
-lint: install $(VENV)/extra-lint $(VENV)/extra-torch $(VENV)/extra-jax
+lint: install $(VENV)/extra-lint $(VENV)/extra-torch $(VENV)/extra-jax $(VENV)/extra-html
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	@echo cython-lint; $(BIN)/cython-lint $(CYTHON)
