@@ -300,6 +300,18 @@ def test_a_graph_outlasts_other_values_of_a_shape_tensor():  # C9
     assert report.captures < 2 * len(shapes)
 
 
+@pytest.mark.gpu_only
+def test_a_graph_outlasts_other_shapes_when_a_dimension_is_data():
+    nodes = [("Shape", "x", "s"), ("Add", "x", "s", "y")]
+    source = models.graph(nodes, {"x": ["rows", 2]}, {"y": ["rows", 2]}, dtype="int64")
+    arrays = [values(rows, 2, dtype="int64") for rows in range(1, 11)]
+    with trtcy.load(source, dims={"rows": (1, 4, 10)}) as model:
+        for x, given in [(x, on_gpu(x)) for x in arrays] * 8:
+            assert_equal(model(given), x + x.shape)
+        report = model.report()
+    assert report.replayed + report.relayed >= 4 * len(arrays)
+
+
 def test_shape_tensor_costs_no_wait(reshape_plan):  # C9
     x, shapes = values(12), [(3, 4), (2, 6)] * 6
     with trtcy.load(reshape_plan) as model:
