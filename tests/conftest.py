@@ -15,6 +15,9 @@ from tests import models, standins
 
 pytest_plugins = ["tests.commands"]
 
+# ONNX Runtime would upload events, from threads that ThreadSanitizer reports.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 hypothesis.settings.register_profile(
     "trtcy",
     derandomize=True,
