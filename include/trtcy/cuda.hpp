@@ -34,7 +34,7 @@ using CUuserObject = CUuserObject_st*;
 // The signatures below are those of this CUDA version, which cuGetProcAddress is asked for.
 constexpr int kDriverApiVersion = 12000;
 
-constexpr int kInvalidValue = 1, kOutOfMemory = 2, kNotReady = 600;
+constexpr int kOutOfMemory = 2, kNotReady = 600;
 constexpr int kCaptureThreadLocal = 1, kCaptureRelaxed = 2;
 
 struct KernelNodeParams {
@@ -78,7 +78,7 @@ struct KernelNodeParams {
     X(cuMemHostUnregister, void*)                                                                \
     X(cuMemcpyAsync, void*, void const*, size_t, CUstream)                                       \
     X(cuMemsetD8Async, void*, unsigned char, size_t, CUstream)                                   \
-    X(cuPointerGetAttribute, void*, int, void const*)                                            \
+    X(cuPointerGetAttributes, unsigned, int*, void**, void const*)                               \
     X(cuStreamBeginCapture, CUstream, int)                                                       \
     X(cuStreamCreate, CUstream*, unsigned)                                                       \
     X(cuStreamDestroy, CUstream)                                                                 \

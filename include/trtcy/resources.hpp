@@ -101,17 +101,14 @@ inline void synchronize_device(Device const* device) {
 // Whether the GPU reaches this host memory at the same address. It must lie within one pinned
 // range, as CUDA refuses a copy that spans two.
 inline bool is_pinned(Device const* device, char const* data, size_t size) {
-    enum { kDevicePointer = 3, kRangeStart = 11, kRangeSize = 12 };
+    int attributes[] = {/* device pointer */ 3, /* range start */ 11, /* range size */ 12};
+    char const *on_device = nullptr, *start = nullptr;
+    size_t length = 0;
+    void* answers[] = {&on_device, &start, &length};
     Use cuda(device);
-    auto const ask = [&](void* answer, int attribute) {
-        int const status = cuda->cuPointerGetAttribute(answer, attribute, data);
-        if (status != kInvalidValue) cuda.check(status, "cuPointerGetAttribute");
-        return status == 0;
-    };
-    char const *on_device, *start;
-    size_t length;
-    return ask(&on_device, kDevicePointer) && on_device == data && ask(&start, kRangeStart) &&
-           ask(&length, kRangeSize) && data + size <= start + length;
+    // The query of one attribute fails for pageable memory, which compute-sanitizer would report.
+    TRTCY_CUDA(cuda, cuPointerGetAttributes, 3, attributes, answers, data);
+    return on_device == data && data + size <= start + length;
 }
 
 inline void copy_async(Device const* device, void* to, void const* from, size_t size,

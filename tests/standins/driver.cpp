@@ -263,13 +263,21 @@ int cuMemHostRegister(char* data, size_t size, unsigned) {
 int cuMemHostUnregister(char* data) {
     RELEASE((standin::count("registered_bytes", -long(state.memory.at(data).first)), state.memory.erase(data)));
 }
-int cuPointerGetAttribute(uintptr_t* value, int attribute, char* data) {
-    ENTER;
+static int pointer_attribute(void* value, int attribute, char* data) {
     if (!standin::reachable(data, 1)) return kInvalid;
-    if (attribute == 9) return *reinterpret_cast<int*>(value) = 0, kOk;  // the GPU's ordinal
+    if (attribute == 9) return *static_cast<int*>(value) = 0, kOk;  // the GPU's ordinal
     auto const block = std::prev(state.memory.upper_bound(data));
-    if (attribute == 2) return *reinterpret_cast<int*>(value) = block->second.second == "device_bytes" || block->second.second == "other_bytes" ? 2 : 1, kOk;
-    *value = attribute == 11 ? uintptr_t(block->first) : attribute == 12 ? block->second.first : uintptr_t(data);
+    if (attribute == 2) return *static_cast<int*>(value) = block->second.second == "device_bytes" || block->second.second == "other_bytes" ? 2 : 1, kOk;
+    *static_cast<uintptr_t*>(value) = attribute == 11 ? uintptr_t(block->first) : attribute == 12 ? block->second.first : uintptr_t(data);
+    return kOk;
+}
+int cuPointerGetAttribute(void* value, int attribute, char* data) {
+    ENTER;
+    return pointer_attribute(value, attribute, data);
+}
+int cuPointerGetAttributes(unsigned count, int* attributes, void** values, char* data) {
+    ENTER;
+    for (unsigned index = 0; index < count; ++index) pointer_attribute(values[index], attributes[index], data);
     return kOk;
 }
 int cuCtxSynchronize() {
@@ -487,7 +495,7 @@ int cuGetProcAddress_v2(char const* name, void** function, int, uint64_t, int* s
         F(cuMemPoolCreate), F(cuMemPoolSetAttribute), F(cuMemAllocFromPoolAsync), F(cuMemFreeAsync),
         F(cuMemHostRegister), F(cuMemHostUnregister), F(cuCtxSynchronize), F(cuMemsetD8Async),
         F(cuUserObjectCreate), F(cuGraphRetainUserObject), F(cuGraphGetNodes), F(cuDeviceTotalMem),
-        F(cuGraphGetEdges), F(cuGraphRemoveDependencies), F(cuGraphAddDependencies)};
+        F(cuGraphGetEdges), F(cuGraphRemoveDependencies), F(cuGraphAddDependencies), F(cuPointerGetAttributes)};
     auto found = functions.find(name);
     *function = found == functions.end() ? nullptr : found->second;
     if (status) *status = *function ? 0 : 1;
