@@ -57,6 +57,19 @@ def test_addresses_that_never_repeat_are_relayed(mlp):
     assert paths(mlp) == (4, 0, 16)
 
 
+def test_only_addresses_that_come_often_leave_the_relay():
+    x, room = values(1, 8), blank(600, 64)
+    given, outs = on_gpu(x), [row[:8].reshape(1, 8) for row in room]
+    with trtcy.load(models.mlp(1)) as model:
+        for out in outs * 20:
+            model(given, out=out)
+        assert model.report().graphs == 1
+        for _ in range(40):
+            model(given, out=outs[0])
+        assert model.report().graphs == 2
+    assert_equal(room[:, :8], mlp_result(x).repeat(600, axis=0))
+
+
 @pytest.mark.parametrize("length", [1, 15, 16, 17, 4096, 4099, 20_001])
 def test_relay_copies_every_byte_and_no_more(length):
     source = models.graph([("Neg", "x", "y")], {"x": ["n"]}, {"y": ["n"]}, dtype="float16")

@@ -293,8 +293,8 @@ cdef class Lane:
             return 0
 
         cdef bint changes = self.active.form is not form
-        cdef Py_ssize_t needed, sightings = replays.sight(key)
         replay = replays.find(self.key_of(form, True)) if form.relayable else None
+        cdef Py_ssize_t needed, sightings = replays.sight(key, replay is not None)
         if replay is not None:
             needed = CALLS_TO_BYPASS_WITH_CHANGE if changes else CALLS_TO_BYPASS_RELAY
             if sightings >= needed and replays.may_capture() and not self.would_wait(form, stream):

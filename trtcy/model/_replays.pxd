@@ -13,17 +13,17 @@ cdef class Replay:
 
 
 cdef class Replays:
-    cdef dict graphs, sightings
+    cdef dict graphs, sightings, relayed_sightings
     cdef bint enabled, refreshes
     cdef size_t size, limit, least_size
     cdef double credit
-    cdef unsigned long long calls, next_capture
+    cdef unsigned long long calls, next_capture, window_end
     cdef int failures
 
     cdef void count_call(self) noexcept
     cdef Replay find(self, object key)
     cdef bint is_stale(self, Replay replay, bint generic) except -1
-    cdef Py_ssize_t sight(self, object key) except -1
+    cdef Py_ssize_t sight(self, object key, bint relayed) except -1
     cdef bint may_capture(self) noexcept
     cdef void note_failure(self) noexcept
     cdef Replay remove(self, object key)

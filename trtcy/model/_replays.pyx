@@ -12,6 +12,9 @@ cdef size_t GRAPHS_WITH_CONTEXTS = 16
 cdef unsigned long long IDLE_CALLS = 1 << 17  # after which a graph gives way, even with room left
 cdef Py_ssize_t EVICTION_SAMPLE = 8
 cdef Py_ssize_t SIGHTING_LIMIT = 1 << 14
+# Addresses that a relay serves are counted over this many calls. Without an end to that count,
+# every pair of an allocator's blocks would get a graph in time.
+cdef unsigned long long RELAYED_WINDOW = 1 << 12
 # A capture costs about six plain enqueues, and is paid from a credit. Launches earn it, as each
 # saves an enqueue. Without them captures are this many calls apart, as they are in a full cache,
 # which keeps a workload that defeats the cache within a few percent of plain enqueues.
@@ -44,7 +47,7 @@ cdef class Replays:
 
     def __cinit__(self, bint enabled, bint refreshes, bint context_per_graph, size_t gpu_bytes):
         self.graphs = {}
-        self.sightings = {}
+        self.sightings, self.relayed_sightings = {}, {}
         self.enabled = enabled
         self.refreshes = refreshes
         self.limit = gpu_bytes // SHARES_OF_MEMORY
@@ -70,13 +73,17 @@ cdef class Replays:
             return False
         return self.may_capture() and monotonic() - replay.born >= replay.refresh_age
 
-    cdef Py_ssize_t sight(self, object key) except -1:
-        """Count a call that has no graph, and say how many had this key lately."""
-        if len(self.sightings) >= SIGHTING_LIMIT:
-            self.sightings.clear()
+    cdef Py_ssize_t sight(self, object key, bint relayed) except -1:
+        """Count a call that has no graph of its own, and say how many had this key lately."""
+        cdef dict sightings = self.relayed_sightings if relayed else self.sightings
+        if relayed and self.calls >= self.window_end:
+            self.window_end = self.calls + RELAYED_WINDOW
+            sightings.clear()
+        elif len(sightings) >= SIGHTING_LIMIT:
+            sightings.clear()
         key = hash(key)  # which is small, and at worst brings a capture forward
-        cdef Py_ssize_t count = self.sightings.get(key, 0) + 1
-        self.sightings[key] = count
+        cdef Py_ssize_t count = sightings.get(key, 0) + 1
+        sightings[key] = count
         return count
 
     cdef bint may_capture(self) noexcept:
@@ -128,6 +135,7 @@ cdef class Replays:
         self.graphs[key] = replay
         self.size += replay.size
         self.sightings.pop(hash(key), None)
+        self.relayed_sightings.pop(hash(key), None)
         self.credit -= 1
         self.failures = 0
         return dropped
