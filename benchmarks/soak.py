@@ -181,10 +181,10 @@ def main(calls: int = CALLS) -> int:
     soak, samples, start = Soak(), [], time.monotonic()
 
     def sample() -> None:
-        samples.append((4 * sum(soak.calls) // calls, *memory()))
+        samples.append((4 * sum(soak.calls) // calls, *memory(), heap()))
         if len(samples) % 100 == 0:
-            host, device = (each >> 20 for each in samples[-1][1:])
-            used = f"MiB on the host {host}, in its heap {heap() >> 20}, on the GPU {device}"
+            host, device, in_heap = (each >> 20 for each in samples[-1][1:])
+            used = f"MiB on the host {host}, in its heap {in_heap}, on the GPU {device}"
             print(
                 f"{time.monotonic() - start:.0f} s: {sum(soak.calls):,} calls; {used}", flush=True
             )
@@ -195,8 +195,8 @@ def main(calls: int = CALLS) -> int:
         f"beside {soak.refits} refits and {soak.loads} loads"
     )
     quarters = [numpy.median([each[1:] for each in samples if each[0] == n], 0) for n in range(4)]
-    print("MiB by quarter, host and device:", (numpy.array(quarters) // (1 << 20)).tolist())
-    flat = is_flat("From the second quarter to the last", quarters[1], quarters[3])
+    print("MiB by quarter, of host, device and heap:", (numpy.array(quarters) / 2**20).round(1))
+    flat = is_flat("From the second quarter to the last", quarters[1][:2], quarters[3][:2])
     for role, model in soak.models.items():
         print(role, model.report(), flush=True)
         model.close()
