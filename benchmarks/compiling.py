@@ -3,6 +3,7 @@
 Fails unless the second takes under a third of the time of the first.
 """
 
+import gc
 import sys
 import tempfile
 import time
@@ -18,6 +19,7 @@ def measure(cache: str) -> float:
     with torch.device("cuda"):
         module, inputs = networks.stock_encoder()
     module, x = module.half().eval(), inputs["src"].half()
+    gc.collect()  # or an earlier module would share its kernels
     start = time.perf_counter()
     trtcy.torch.compile(module, (x,), cache=cache)
     torch.cuda.synchronize()

@@ -26,9 +26,12 @@ LINEAR, FLAT, DEFEATED = 1.5, 2.0, 1.05  # the most for each ratio that is print
 GRAPH_SHARE = 1 / 64  # of the GPU's memory
 
 
-def one_node(operator: str, inputs: int, shape: list, result: list, **options: int) -> trtcy.Plan:
+def one_node(
+    operator: str, inputs: int, shape: list, result: list, label: str = "node", **options: int
+) -> trtcy.Plan:
     names = [f"x{index}" for index in range(inputs)]
     model = models.graph([(operator, *names, "y")], dict.fromkeys(names, shape), {"y": result})
+    model.graph.node[0].name = label
     model.graph.node[0].attribute.extend(helper.make_attribute(*each) for each in options.items())
     return trtcy.build(model, dims={"n": (1, 64, max(SHAPES))} if "n" in shape else None)
 
@@ -51,10 +54,11 @@ def by_tensors() -> bool:
 
 
 def by_shapes() -> bool:
-    plan, x = one_node("Neg", 1, ["n"], ["n"]), torch.randn(max(SHAPES), device="cuda")
+    x = torch.randn(max(SHAPES), device="cuda")
     contenders, draw, bounded = {}, random.Random(0), True
     for count in SHAPES:
         inputs = [(x[:length],) for length in draw.sample(range(1, len(x) + 1), count)]
+        plan = one_node("Neg", 1, ["n"], ["n"], label=str(count))  # so that none shares kernels
         model, before = trtcy.load(plan), memory_in_use()
         for given in inputs:
             for _ in range(8):

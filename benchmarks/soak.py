@@ -1,9 +1,10 @@
 """Makes a million checked calls from eight threads, while two more load, refit and close.
 
 Then it loads, runs and closes a model 100 times with the collector off. Fails if a result is wrong,
-or if memory grows. An argument gives another number of calls.
+or if memory grows.
 """
 
+import argparse
 import contextlib
 import ctypes
 import gc
@@ -68,11 +69,19 @@ def kinds() -> Iterator[Kind]:
         yield Kind(cupy.asarray, lambda results: cupy.concatenate(results).get(), lambda: side)
 
 
+def build(label: str) -> trtcy.Plan:
+    """Plans of different labels share no kernels."""
+    source = models.mlp()
+    source.graph.node[0].name = label
+    return trtcy.build(source, dims={"batch": (1, 8, max(BATCHES))}, refit=True)
+
+
 class Soak:
     """Three models: one that stays, one that is refitted, and one that is replaced and closed."""
 
-    def __init__(self) -> None:
-        self.plan = trtcy.build(models.mlp(), dims={"batch": (1, 8, max(BATCHES))}, refit=True)
+    def __init__(self, other_plans: bool = False) -> None:
+        self.plan = build("first")
+        self.replacements = [build("even"), build("odd")] if other_plans else [self.plan] * 2
         self.models = {role: trtcy.load(self.plan) for role in dict.fromkeys(ROLES)}
         self.calls = [0] * THREADS
         self.refits = self.loads = 0
@@ -112,7 +121,8 @@ class Soak:
         self.start.wait(60)
         while not self.done.wait(PAUSE_SECONDS if self.loads else 0):
             self.loads += 1
-            old, self.models["replaced"] = self.models["replaced"], trtcy.load(self.plan)
+            new = trtcy.load(self.replacements[self.loads % 2])
+            old, self.models["replaced"] = self.models["replaced"], new
             old.close()
 
     def run(self, calls: int, sample: Callable[[], object]) -> None:
@@ -176,9 +186,15 @@ def cycle(plan: trtcy.Plan) -> numpy.ndarray:
     return numpy.array(memory())
 
 
-def main(calls: int = CALLS) -> int:
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("calls", nargs="?", type=int, default=CALLS)
+    parser.add_argument(
+        "--other-plans", action="store_true", help="replace with a plan that no open model has"
+    )
+    options = parser.parse_args()
     print(common.machine(), flush=True)
-    soak, samples, start = Soak(), [], time.monotonic()
+    soak, calls, samples, start = Soak(options.other_plans), options.calls, [], time.monotonic()
 
     def sample() -> None:
         samples.append((4 * sum(soak.calls) // calls, *memory(), heap()))
@@ -206,4 +222,4 @@ def main(calls: int = CALLS) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main())

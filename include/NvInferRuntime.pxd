@@ -141,7 +141,7 @@ cdef extern from "trtcy/runtime.hpp" namespace "trtcy::nvinfer1" nogil:
         ) except +translate
         int64_t getDeviceMemorySizeForProfileV2(int32_t) except +translate
         IEngineInspector createEngineInspector() except +translate
-        IRuntimeCache createRuntimeCache() except +translate
+        IRuntimeCache createRuntimeCache(const IRuntime&) except +translate
         IExecutionContext createExecutionContext(
             ExecutionContextAllocationStrategy, const IRuntimeCache&, int32_t specialization
         ) except +translate

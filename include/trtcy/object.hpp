@@ -87,10 +87,17 @@ class Object {
     // As `require`, for a method that returns a new object. That object holds this one and `kept`.
     template <class Child, class Method, class... Arguments>
     Child create(std::shared_ptr<void> kept, Arguments&&... arguments) const {
+        return create_under<Child, Method>(*this, std::move(kept), arguments...);
+    }
+
+    // As `create`, for an object that holds `parent` in place of this one.
+    template <class Child, class Method, class... Arguments>
+    Child create_under(Object const& parent, std::shared_ptr<void> kept,
+                       Arguments&&... arguments) const {
         Child child;  // outlives the scope, so that a failed one is deleted outside it
         Scope scope(open());
         if (void* made = invoke<Method>(get(), arguments...))
-            child = own<Child>(made, std::move(kept));
+            child = parent.own<Child>(made, std::move(kept));
         if (!child || scope.watch.saw_error()) scope.fail(Method::label);
         return child;
     }

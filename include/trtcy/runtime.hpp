@@ -27,8 +27,8 @@ struct IRuntimeCache : Object {
 };
 
 struct IRuntimeConfig : Object {
-    IRuntimeCache createRuntimeCache() const {
-        return create<IRuntimeCache, VRuntimeConfig_createRuntimeCache>({});
+    IRuntimeCache createRuntimeCache(Object const& runtime) const {
+        return create_under<IRuntimeCache, VRuntimeConfig_createRuntimeCache>(runtime, {});
     }
     void setRuntimeCache(IRuntimeCache const& cache) const {
         require<VRuntimeConfig_setRuntimeCache>(*cache.get<raw::IRuntimeCache>());
@@ -292,10 +292,11 @@ struct ICudaEngine : Object {
         return inspector;
     }
 
-    // An empty reference on the lines that compile no kernels at run time.
-    IRuntimeCache createRuntimeCache() const {
-        return has<VRuntimeConfig_createRuntimeCache>() ? createRuntimeConfig().createRuntimeCache()
-                                                        : IRuntimeCache();
+    // It holds only the engine's `runtime`, so it can serve others after this engine's weights are
+    // freed. An empty reference on the lines that compile no kernels at run time.
+    IRuntimeCache createRuntimeCache(Object const& runtime) const {
+        if (!has<VRuntimeConfig_createRuntimeCache>()) return {};
+        return createRuntimeConfig().createRuntimeCache(runtime);
     }
 
     // `specialization` is a DynamicShapesKernelSpecializationStrategy, or -1 for the default.

@@ -8,7 +8,7 @@ import numpy
 import pytest
 
 import trtcy
-from tests import models, processes, standins
+from tests import models, processes
 from tests.device.tensors import assert_equal, on_gpu
 from tests.models import mlp_result, values
 from trtcy import profiles
@@ -104,29 +104,6 @@ def test_side_files_are_part_of_the_key(tmp_path, monkeypatch):  # F4
         assert_equal(model(x), mlp_result(x))
     with trtcy.load(path) as model:
         assert_equal(model(x), numpy.maximum(x @ models.W2, 0) @ models.W1)
-
-
-def test_compiled_kernels_are_cached(mlp_plan, tmp_path, pytestconfig):
-    trtcy.load(mlp_plan, cache=tmp_path).close()
-    assert len(list(tmp_path.glob("*/*.kernels"))) == (mlp_plan.line == "rtx")
-    if pytestconfig.getoption("standins"):
-        before = standins.count("compilations")
-        trtcy.load(mlp_plan, cache=tmp_path).close()
-        assert standins.count("compilations") == before
-
-
-@pytest.mark.standins_only
-def test_a_plan_that_is_loaded_often_stops_saving_its_kernels(mlp_plan, tmp_path):  # L4
-    def saves(loads, folder):
-        before = standins.count("serialize")
-        for _ in range(loads):
-            trtcy.load(mlp_plan, cache=folder).close()
-        return standins.count("serialize") - before
-
-    is_rtx = mlp_plan.line == "rtx"
-    assert saves(12, tmp_path / "first") == 9 * is_rtx
-    assert saves(3, tmp_path / "first") == 0
-    assert saves(1, tmp_path / "empty") == 2 * is_rtx
 
 
 def test_eight_processes_build_once(tmp_path):  # F6

@@ -131,7 +131,7 @@ bool enqueue(Context* self, void* stream) try {
         throw std::runtime_error("operation not permitted when stream is capturing");
     }
     if (captured && self->enqueued_shapes != self->shapes) throw std::runtime_error("captured a deferred update");
-    if (rtx() && self->enqueued_shapes != self->shapes && self->engine().meets_new_shape()) {
+    if (rtx() && self->enqueued_shapes != self->shapes && self->config->kernels->meets_new_shape()) {
         throw std::runtime_error("two contexts met a new shape at once, which crashes TensorRT-RTX");
     }
     if (rtx() && self->enqueued_shapes != self->shapes) {

@@ -9,7 +9,6 @@ struct Engine : Object {
     std::string name;
     int refits = 0;  // earlier graphs and queued work fault after one
     std::vector<int32_t> narrow_values;
-    mutable std::atomic<int> new_shapes{0};
 
     Port const& port(std::string const& name) const {
         return *std::find_if(network->ports.begin(), network->ports.end(), [&](auto& port) { return port.name == name; });
@@ -17,12 +16,6 @@ struct Engine : Object {
     // One for each output after the first.
     int aux_streams() const {
         return std::count_if(network->ports.begin(), network->ports.end(), [](auto& port) { return !port.is_input; }) - 1;
-    }
-    // Takes a moment, and says whether another context did the same meanwhile.
-    bool meets_new_shape() const {
-        int const mine = ++new_shapes;
-        std::this_thread::sleep_for(std::chrono::microseconds(300));
-        return new_shapes != mine;
     }
     int64_t scratch_size(int profile) const {
         int64_t size = 1024;
@@ -34,6 +27,14 @@ struct Engine : Object {
 struct Kernels : Object {
     bool compiled = false;
     std::set<std::map<std::string, Shape>> specialized;
+    std::atomic<int> new_shapes{0};
+
+    // Takes a moment, and says whether another context did the same meanwhile.
+    bool meets_new_shape() {
+        int const mine = ++new_shapes;
+        std::this_thread::sleep_for(std::chrono::microseconds(300));
+        return new_shapes != mine;
+    }
 };
 
 struct RuntimeConfig : Object {

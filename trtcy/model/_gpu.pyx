@@ -19,7 +19,7 @@ from trtcy.model._pool cimport Pool
 from trtcy.model._resident cimport Resident
 from trtcy.model._runner cimport Counters, Runner
 from trtcy.model._seat cimport Seat
-from trtcy.model._specialties cimport Specialties
+from trtcy.model._specialties cimport weigh
 from trtcy.runtime._core cimport Core
 
 import weakref
@@ -41,7 +41,6 @@ cdef class GpuRunner(Runner):
 
     cdef readonly Core core
     cdef Pool pool
-    cdef Specialties specialties
     cdef dict forms
     cdef object embeddings  # by capture and stream
     cdef vector[Py_ssize_t] positions
@@ -62,7 +61,6 @@ cdef class GpuRunner(Runner):
                     "use an ExecutionContext"
                 )
         self.core = core
-        self.specialties = Specialties() if core.specializes else None
         self.forms = {}
         self.embeddings = weakref.WeakValueDictionary()
         self.pool = Pool(core, counters, graphs, profiler)
@@ -124,8 +122,8 @@ cdef class GpuRunner(Runner):
         cdef Form form = self.forms.get(key)
         if form is None:
             form = begin_form(key, self, self.positions, self.by_value, views)
-            if self.specialties is not None:
-                self.specialties.weigh(form, embedding is not None)
+            if self.core.specializes:
+                weigh(form, self.core.kernels, embedding is not None)
             if embedding is None:
                 self.resolve(form, self.pool.take(stream, library))
             else:
@@ -135,7 +133,7 @@ cdef class GpuRunner(Runner):
                 self.forms.clear()  # their graphs stay, under the same keys
             self.forms[key] = form
         elif form.generic:
-            self.specialties.weigh(form, embedding is not None)
+            weigh(form, self.core.kernels, embedding is not None)
         if targets is not None:
             self.check_output_shapes(targets, form.output_shapes)
 

@@ -73,6 +73,9 @@ cdef class Pool:
             if lane is None:
                 lane = self.add()
             elif lane.busy:
+                # The lane's thread may be waiting for the turn that this one holds.
+                if self.core.specializes and self.core.turn.is_nested():
+                    raise ConcurrencyError("a callback cannot wait for a model that is in use")
                 lane = self.wait(lane if lane.home == home and home != OWN_STREAM else None)
             else:
                 lane.busy = True

@@ -1,7 +1,5 @@
 from trtcy.model._form cimport Form
+from trtcy.runtime._kernels cimport Kernels
 
 
-cdef class Specialties:
-    cdef set extents
-
-    cdef int weigh(self, Form form, bint lasting) except -1
+cdef int weigh(Form form, Kernels kernels, bint lasting) except -1

@@ -1,9 +1,8 @@
 """Gets a model its engines: from a plan, from the cache, or from a build."""
 
-import collections
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy
@@ -15,11 +14,12 @@ from trtcy.builder.build import run_job
 from trtcy.builder.job import Job
 from trtcy.builder.options import BuildOptions
 from trtcy.builder.source import OnnxModel
-from trtcy.cache import Cache, digest, entry_name, file_digest
+from trtcy.cache import Cache, entry_name, file_digest
 from trtcy.driver._device import Device
-from trtcy.errors import Error, OutOfMemoryError, ShapeError
+from trtcy.errors import OutOfMemoryError, ShapeError
 from trtcy.model._gpu import GpuRunner
 from trtcy.model._runner import Counters, Runner
+from trtcy.model.kernels import KernelEntry, open_engine
 from trtcy.model.refit import restore
 from trtcy.model.weights import Weights
 from trtcy.plan import Plan
@@ -30,11 +30,6 @@ from trtcy.values import Shape, TensorInfo
 Tensors = tuple[TensorInfo, ...]
 
 logger = logging.getLogger("trtcy")
-
-# TensorRT-RTX leaks 153 KiB whenever it writes its kernels out. So a process that loads one plan
-# again and again stops asking for them, once they have brought nothing new this often.
-_IDLE_SAVE_LIMIT = 8
-_idle_saves = collections.Counter[str]()
 
 
 class Unbuilt(Runner):
@@ -69,8 +64,7 @@ class Engines:
     resident: int
     favourite: profiles.ProfileOption
     profiler: Profiler | None = None
-    _kernels_entry: str = ""  # of the newest engine
-    _kernels_size: int = 0
+    _saved: KernelEntry = field(init=False)  # of the newest engine
 
     def unbuilt(self, model: OnnxModel, weights: Weights) -> Unbuilt:
         """A runner that leaves the build to `widen`."""
@@ -79,9 +73,9 @@ class Engines:
 
     def from_plan(self, plan: Plan, weights: Weights) -> GpuRunner:
         """A runner with the plan's own inputs and outputs."""
-        core = Core(plan, self.device)
+        core, saved = open_engine(plan, self.device, self.cache)
         restore(core, weights)
-        return self._start(plan, core, core.inputs, core.outputs)
+        return self._start(core, saved, core.inputs, core.outputs)
 
     def from_onnx(
         self, model: OnnxModel, ranges: list[profiles.Profile], weights: Weights
@@ -104,8 +98,7 @@ class Engines:
         entry = entry_name("plan", model.fingerprint(), ranges, key, target, plugins)
         model.require_unchanged()
         data = build() if key is None else self.cache.get_or_make(entry, build)
-        plan = Plan(files.Content(data, None))
-        core = Core(plan, self.device)
+        core, saved = open_engine(Plan(files.Content(data, None)), self.device, self.cache)
         restore(core, weights if self.options.refit else Weights())
         built = {tensor.name: tensor for tensor in core.tensors}
         inputs = tuple(
@@ -118,7 +111,7 @@ class Engines:
             else built[tensor.name]
             for tensor in model.outputs
         )
-        return self._start(plan, core, inputs, outputs)
+        return self._start(core, saved, inputs, outputs)
 
     def widen(self, model: OnnxModel, old: Runner, shapes: Sequence[Shape]) -> GpuRunner:
         """A runner for `shapes` and for all that `old` could run."""
@@ -149,34 +142,18 @@ class Engines:
 
     def save_kernels(self, runner: GpuRunner) -> None:
         """Put the newest engine's compiled kernels into the cache, if there are more of them."""
-        if self.cache.folder is None or _idle_saves[self._kernels_entry] >= _IDLE_SAVE_LIMIT:
-            return
-        try:
-            kernels = runner.core.save_kernels()
-        except Error as error:
-            logger.warning("could not save the compiled kernels: %s", error)
-            return
-        if kernels is not None and len(kernels) > self._kernels_size:
-            self.cache.put(self._kernels_entry, kernels)
-            self._kernels_size = len(kernels)
-        elif self._kernels_size:
-            _idle_saves[self._kernels_entry] += 1
+        self._saved.save(runner.core.kernels)
 
     def _passed(self, model: OnnxModel) -> Tensors:
         """The inputs that a call takes one by one."""
         return model.inputs[: len(model.inputs) - self.resident]
 
-    def _start(self, plan: Plan, core: Core, inputs: Tensors, outputs: Tensors) -> GpuRunner:
-        gpu = self.device.gpu
-        entry = entry_name(
-            "kernels", digest(plan._body), core.library.version, gpu.name, gpu.driver_version
-        )
-        kernels = self.cache.get(entry) or b""
-        size = len(kernels) if kernels and core.load_kernels(kernels) else 0
+    def _start(
+        self, core: Core, saved: KernelEntry, inputs: Tensors, outputs: Tensors
+    ) -> GpuRunner:
         runner = self._runner(core, inputs, outputs, self.profiler)
-        self._kernels_entry, self._kernels_size = entry, size
-        if not size:
-            _idle_saves.pop(entry, None)
+        self._saved = saved
+        if not saved.size:
             self.save_kernels(runner)
         return runner
 

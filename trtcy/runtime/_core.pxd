@@ -1,16 +1,16 @@
 from cuda cimport Memory
-from NvInferRuntime cimport ICudaEngine, IExecutionContext, IRuntimeCache
+from NvInferRuntime cimport ICudaEngine, IExecutionContext
 
 from trtcy.abi._library cimport Library
 from trtcy.driver._device cimport Device
 from trtcy.runtime._gate cimport Gate
+from trtcy.runtime._kernels cimport Kernels
 from trtcy.runtime._turn cimport Turn
 
 
 cdef class Core:
     cdef ICudaEngine engine
-    cdef IRuntimeCache kernels
-    cdef object kernels_lock
+    cdef readonly Kernels kernels
     cdef bint specializes  # compiles kernels for each new shape, in the background
     cdef public bint races  # as `hopper` describes
     cdef Turn turn  # held around every enqueue and capture
@@ -28,6 +28,7 @@ cdef class Core:
     cdef readonly object note  # its name, taken apart
     cdef readonly bint refittable
     cdef readonly object refit_lock
+    cdef object commit_lock  # keeps a refit's last step apart from the making of contexts
     cdef public object weights  # as the latest refit left them
 
     cdef object describe(self, const char* name, bint is_input, int profiles)

@@ -3,7 +3,7 @@
 cimport cython
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from libcpp.string cimport string
-from NvInferRuntime cimport IHostMemory, IRuntime
+from NvInferRuntime cimport IRuntime
 
 from trtcy.abi._dims cimport to_shape
 from trtcy.abi._library cimport get_library
@@ -31,9 +31,12 @@ _STRATEGIES = typing.get_args(Strategy)
 
 @cython.final
 cdef class Core:
-    """Core(plan, device)"""
+    """Core(plan, device, kernels=None)
 
-    def __cinit__(self, plan, Device device not None):
+    `kernels` are those of another engine of the plan on that device.
+    """
+
+    def __cinit__(self, plan, Device device not None, Kernels kernels=None):
         cdef object body = plan._body
         cdef const Py_buffer* blob = PyMemoryView_GET_BUFFER(body)
         cdef IRuntime runtime
@@ -57,9 +60,11 @@ cdef class Core:
             raise _out_of_memory(error) or _refusal(self, plan, error) from None
         finally:
             self.library.flush_log()
-        with nogil:
-            self.kernels = self.engine.createRuntimeCache()
-        self.kernels_lock = threading.RLock()  # a callback may use another context
+        if kernels is None:
+            kernels = Kernels()
+            with nogil:
+                kernels.native = self.engine.createRuntimeCache(runtime)
+        self.kernels, self.commit_lock = kernels, threading.RLock()
 
         profiles = self.engine.getNbOptimizationProfiles()
         input_mode = self.library.table.value("TensorIOMode", "kINPUT")
@@ -82,7 +87,7 @@ cdef class Core:
         self.specializes = self.library.line == "rtx" and any(
             [tensor.is_shape_tensor or -1 in tensor.shape for tensor in self.tensors]
         )
-        self.turn = Turn(self.kernels_lock if self.specializes else contextlib.nullcontext())
+        self.turn = Turn(kernels.lock if self.specializes else contextlib.nullcontext())
         if self.library.line == "rtx" and device.gpu.capability == hopper.CAPABILITY:
             self.races = hopper.may_race(self.report(), self.verbosity, self.tensors)
         self.note = WeightNote(self.engine.getName().decode("utf-8", "replace"))
@@ -93,7 +98,9 @@ cdef class Core:
     def __dealloc__(self) -> None:
         # Compiling leaves tens of MiB free in the heap of each of TensorRT's threads. Those of the
         # next engine get other heaps, so a process that replaces models would grow by gigabytes.
-        if self.specializes and process().alive():
+        cdef bint compiles = self.kernels is not None and <bint>self.kernels.native
+        self.kernels = None
+        if compiles and process().alive():
             with nogil:
                 malloc_trim(0)
 
@@ -171,15 +178,18 @@ cdef class Core:
     cdef IExecutionContext create_context(self, str strategy, bint generic) except *:
         """A `generic` context runs every shape on the same kernels. It needs `specializes`."""
         cdef IExecutionContext context
-        cdef int kernels = -1
+        cdef int specialization = -1
         if strategy not in _STRATEGIES:
             raise ArgumentError(f"strategy is one of {_STRATEGIES}, not {strategy!r}")
-        cdef int number = self.library.table.number("ExecutionContextAllocationStrategy", strategy)
+        table = self.library.table
+        cdef int number = table.number("ExecutionContextAllocationStrategy", strategy)
         if generic:
-            kernels = self.library.table.number("DynamicShapesKernelSpecializationStrategy", "none")
+            specialization = table.number("DynamicShapesKernelSpecializationStrategy", "none")
         try:
-            with self.kernels_lock, nogil:
-                context = self.engine.createExecutionContext(number, self.kernels, kernels)
+            with self.kernels.lock, self.commit_lock, nogil:
+                context = self.engine.createExecutionContext(
+                    number, self.kernels.native, specialization
+                )
         except LibraryError as error:
             raise _out_of_memory(error) or error from None
         finally:
@@ -198,28 +208,6 @@ cdef class Core:
         axis = self.engine.getTensorVectorizedDim(name, profile)
         components = self.engine.getTensorComponentsPerElement(name, profile) if axis >= 0 else 1
         return AlgorithmIOInfo(self.tensors[position].dtype, strides, axis, components)
-
-    def load_kernels(self, bytes saved not None) -> bool:
-        """Take in the kernels from `save_kernels`. False if they do not suit this machine."""
-        cdef const char* data = saved
-        cdef size_t size = len(saved)
-        if not self.kernels:
-            return False
-        try:
-            with self.kernels_lock, nogil:
-                self.kernels.deserialize(data, size)
-        except LibraryError:
-            return False
-        return True
-
-    def save_kernels(self) -> bytes | None:
-        """The kernels compiled so far; `None` on the lines whose plans hold them already."""
-        cdef IHostMemory saved
-        if not self.kernels:
-            return None
-        with self.kernels_lock, nogil:
-            saved = self.kernels.serialize()
-        return saved.data()[:saved.size()]
 
 
 cdef object _refusal(Core core, plan, reason):

@@ -79,7 +79,7 @@ cdef class Refit:
         `weights` is noted here, where Ctrl-C cannot come between the two.
         """
         gate = self.core.gate
-        with self.core.kernels_lock:
+        with self.core.commit_lock:
             self.core.device.synchronize()
             gate.obstacle = "a refit of this engine failed halfway; refit it with all its weights"
             self.core.device.waits += 1  # TensorRT may wait too

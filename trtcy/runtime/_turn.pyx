@@ -16,7 +16,7 @@ cdef Passage _enqueues = Passage()
 cdef class Turn:
     """Turn(lock)
 
-    Held around an enqueue, in a `with` statement. The lock is for an engine that has new shapes.
+    Held around an enqueue, in a `with` statement. The lock is for kernels of dynamic shapes.
     """
 
     def __cinit__(self, lock):
