@@ -54,7 +54,7 @@ class ClosedError(Error, ValueError):
 
 
 class ConcurrencyError(Error, RuntimeError):
-    """An execution context was used by two threads at once, or by its own callback."""
+    """Two threads used a context at once, or a callback used what was busy."""
 
 
 def require_methods(role: str, callback: object, *methods: str) -> None:

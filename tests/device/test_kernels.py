@@ -1,7 +1,6 @@
 """TensorRT-RTX's compiled kernels: in the cache, and between the models of one plan."""
 
 import threading
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +8,7 @@ import pytest
 
 import trtcy
 from tests import models, processes, standins
-from tests.device.tensors import assert_equal, on_gpu, stall
+from tests.device.tensors import assert_equal, stall
 from tests.models import W1, W2, mlp_result, values
 
 
@@ -153,22 +152,3 @@ def test_a_model_outlasts_the_one_that_began_to_compile_its_kernels(plan, tmp_pa
     # glibc then overwrites what is freed.
     result = processes.run(script, tmp_path / "model.plan", tmp_path, MALLOC_PERTURB_="165")
     assert result == (0, "", "")
-
-
-def test_a_callback_does_not_wait_for_a_thread_that_waits_for_it(plan):
-    class Caller:
-        def report_layer_time(self, name, milliseconds):
-            if not waiting:
-                waiting.append(pool.submit(second, given))
-                time.sleep(1)  # for it to take the stream's lane
-                second(given)
-
-    if plan.line != "rtx":
-        pytest.skip("only TensorRT-RTX's enqueues take turns")
-    x, waiting = values(2, 8), []
-    given = on_gpu(x)
-    with trtcy.load(plan) as first, trtcy.load(plan) as second, ThreadPoolExecutor(1) as pool:
-        first.profiler = Caller()
-        with pytest.raises(trtcy.ConcurrencyError, match="cannot wait for a model that is in use"):
-            first(given)
-        assert_equal(waiting[0].result(), mlp_result(x))

@@ -9,6 +9,7 @@ from libcpp.vector cimport vector
 from posix.unistd cimport getpid
 
 from trtcy.abi._process cimport process
+from trtcy.driver._patience cimport in_enqueue
 from trtcy.driver._wait cimport await_event
 
 import logging
@@ -143,7 +144,8 @@ cdef class Work:
         """
         thread = threading.get_ident()
         self.settle()
-        if not self.settled or not self.notifying.acquire(wait and thread not in _notifiers):
+        wait = wait and thread not in _notifiers and not in_enqueue()
+        if not self.settled or not self.notifying.acquire(wait):
             return
         _notifiers.append(thread)
         try:

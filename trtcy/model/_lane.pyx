@@ -13,6 +13,7 @@ from trtcy_execution cimport enqueue, select_profile
 from trtcy.abi._dims cimport to_shape
 from trtcy.arrays._view cimport View
 from trtcy.driver._leases cimport hand_over, sweep
+from trtcy.driver._patience cimport in_enqueue
 from trtcy.model._form cimport GROWN, IN_PLACE, RELAY_BYTES, VALUES, Slot
 from trtcy.runtime._hooks cimport new_hooks
 
@@ -397,7 +398,7 @@ cdef class Lane:
         """Make the graph of what `context` has just enqueued."""
         cdef const NativeDevice* device = self.core.device.native
         cdef CUfunction kernel = NULL
-        if self.core.turn.is_nested():
+        if in_enqueue():  # no capture can have a turn there
             return REFUSED
         self.before.clear()
         self.after.clear()

@@ -6,6 +6,8 @@ code or allocates a Python object.
 
 cimport cython
 
+from trtcy.driver._patience cimport acquire_bounded
+
 import threading
 
 from trtcy.errors import ClosedError, ConcurrencyError, OutOfMemoryError
@@ -73,9 +75,6 @@ cdef class Pool:
             if lane is None:
                 lane = self.add()
             elif lane.busy:
-                # The lane's thread may be waiting for the turn that this one holds.
-                if self.core.specializes and self.core.turn.is_nested():
-                    raise ConcurrencyError("a callback cannot wait for a model that is in use")
                 lane = self.wait(lane if lane.home == home and home != OWN_STREAM else None)
             else:
                 lane.busy = True
@@ -131,7 +130,7 @@ cdef class Pool:
             return None
         self.waiters.append(waiter)
         try:
-            waiter.gate.acquire()
+            acquire_bounded(waiter.gate)
         except BaseException:
             if waiter.given is not None:
                 self.give_back(waiter.given)

@@ -21,6 +21,7 @@ from trtcy.builder.options import BuildOptions, DebugTensors, Formats
 from trtcy.builder.source import OnnxModel, OnnxSource
 from trtcy.cache import Cache
 from trtcy.driver._device import Device, get_device
+from trtcy.driver._patience import BoundedLock
 from trtcy.enums import Precision, Verbosity
 from trtcy.errors import (
     ArgumentError,
@@ -89,7 +90,7 @@ class Model(Caller):
             raise ArgumentError("use trtcy.load")
         self._source: Plan | files.Content | None = source
         self._options = options
-        self._lock = threading.Lock()  # for swapping runners
+        self._lock = BoundedLock(threading.Lock())  # for swapping runners
         self._pipeline = Pipeline()
         self._widens: OnnxModel | None = None
         self._engines: Engines | None = None
@@ -298,9 +299,9 @@ class Model(Caller):
         """Wait for the queued work, and free the engine and its memory. Results stay valid."""
         runner, self._runner = self._runner, None
         self._source = self._widens = None
+        self._pipeline.close()  # again, if a callback's attempt gave up on it
         if runner is None:
             return
-        self._pipeline.close()
         runner.close()
         if self._engines:
             self._engines.profiler = None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from trtcy.abi._process import is_alive
+from trtcy.driver._patience import BoundedLock
 from trtcy.driver._watcher import watch
 from trtcy.driver._work import Work
 from trtcy.errors import ClosedError, ConcurrencyError
@@ -19,7 +20,7 @@ class Pipeline:
 
     def __init__(self) -> None:
         # Held for a whole submission. Its holder needs no other thread to free a seat.
-        self._lock = threading.RLock()
+        self._lock = BoundedLock(threading.RLock())
         self._submitting = self._closed = False
         self._seats: list[Seat] = []
         self._open: list[Work] = []  # not known to be complete, the oldest first

@@ -1,8 +1,8 @@
-import threading
 from typing import Any, Self, final
 
 from trtcy.abi._library import Library
 from trtcy.driver._device import Device
+from trtcy.driver._patience import BoundedLock
 from trtcy.enums import TensorFormat, Verbosity
 from trtcy.plan import Plan
 from trtcy.runtime._gate import Gate
@@ -36,5 +36,5 @@ class Core:
     @property
     def refittable(self) -> bool: ...
     @property
-    def refit_lock(self) -> threading.RLock: ...
+    def refit_lock(self) -> BoundedLock: ...
     def format(self, name: bytes, profile: int) -> TensorFormat: ...

@@ -16,6 +16,7 @@ import threading
 import typing
 
 from trtcy import dtypes
+from trtcy.driver._patience import BoundedLock
 from trtcy.enums import Strategy, TensorFormat, TensorLocation
 from trtcy.errors import ArgumentError, LibraryError, OutOfMemoryError, PlanError
 from trtcy.plan import describe_version
@@ -91,7 +92,8 @@ cdef class Core:
         if self.library.line == "rtx" and device.gpu.capability == hopper.CAPABILITY:
             self.races = hopper.may_race(self.report(), self.verbosity, self.tensors)
         self.note = WeightNote(self.engine.getName().decode("utf-8", "replace"))
-        self.refittable, self.refit_lock = self.engine.isRefittable(), threading.RLock()
+        self.refittable = self.engine.isRefittable()
+        self.refit_lock = BoundedLock(threading.RLock())
         if self.refittable and self.is_stripped():  # TensorRT would run it without a word
             self.gate.obstacle = f"{plan._content.label} was built without its weights; refit it"
 

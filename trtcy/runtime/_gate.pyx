@@ -1,7 +1,8 @@
 """Keeps an engine's runs and its refits apart."""
 
 cimport cython
-from libc.math cimport INFINITY
+
+from trtcy.driver._patience cimport give_up, patience
 
 import time
 import weakref
@@ -29,7 +30,8 @@ cdef class Gate(Passage):
     def __enter__(self) -> None:
         if self.is_inside():
             raise ConcurrencyError("a callback cannot refit the engine that is calling it")
-        self.clear(INFINITY)
+        if not self.clear(patience()):
+            give_up()
         try:
             for _ in range(GRACE_POLLS):
                 if not self.embeddings:

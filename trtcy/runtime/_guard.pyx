@@ -2,11 +2,15 @@
 
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.time cimport monotonic
+from posix.unistd cimport usleep
 
 from trtcy.abi._process cimport process
+from trtcy.driver._patience cimport give_up, in_enqueue, patience
 
 from trtcy.errors import ClosedError, ConcurrencyError
 
+cdef int POLL_MICROSECONDS = 100
 _ONE_THREAD = "A context serves one thread at a time: create one for each, or use trtcy.load"
 
 
@@ -50,9 +54,17 @@ cdef class Guard:
     cdef int wait(self) except -1:
         """Take the lock once the call in progress has ended. The caller unlocks it."""
         self.refuse_callback()
+        if not in_enqueue():
+            with nogil:
+                self.lock.lock()
+            return 0
+        cdef double deadline = monotonic() + patience()
         with nogil:
-            self.lock.lock()
-        return 0
+            while monotonic() < deadline:
+                if self.lock.try_lock():
+                    return 0
+                usleep(POLL_MICROSECONDS)
+        return give_up()
 
     def __enter__(self) -> None:
         self.enter()

@@ -11,6 +11,7 @@ from trtcy.runtime._survey cimport try_inference
 import operator
 import threading
 
+from trtcy.driver._patience import BoundedLock
 from trtcy.errors import ArgumentError, ClosedError
 from trtcy.runtime import layers
 
@@ -146,8 +147,8 @@ cdef class EngineInspector:
             self._core = None
             return
         self._open()
-        self._core = None
         with self._lock:
+            self._core = None
             self._native.reset()
             self._attached.reset()
             self._context = self._recorder.user = None
@@ -189,7 +190,7 @@ cdef EngineInspector new_inspector(Core core, object context):
         inspector._native = core.engine.createEngineInspector()
     inspector._recorder = Recorder(core.library)
     inspector._native.setErrorRecorder(inspector._recorder.native)
-    inspector._lock = threading.Lock()
+    inspector._lock = BoundedLock(threading.Lock())
     inspector._core = core
     if context is not None:
         inspector.execution_context = context

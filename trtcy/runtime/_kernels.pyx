@@ -5,13 +5,14 @@ from NvInferRuntime cimport IHostMemory
 
 import threading
 
+from trtcy.driver._patience import BoundedLock
 from trtcy.errors import LibraryError
 
 
 @cython.final
 cdef class Kernels:
     def __cinit__(self):
-        self.lock = threading.RLock()  # a callback may use another context
+        self.lock = BoundedLock(threading.RLock())  # a callback may use another context
         self.extents = set()
 
     def load(self, bytes saved not None) -> bool:

@@ -4,6 +4,8 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.time cimport monotonic
 from libcpp.algorithm cimport find
 
+from trtcy.driver._patience cimport acquire_bounded
+
 import threading
 import time
 
@@ -18,8 +20,8 @@ cdef class Passage:
 
     cdef int enter(self) except -1:
         while self.shut and not self.is_inside():  # a callback may use another context
-            with self.lock:
-                pass
+            acquire_bounded(self.lock)
+            self.lock.release()
         self.inside.push_back(PyThread_get_thread_ident())
         return 0
 
@@ -33,7 +35,7 @@ cdef class Passage:
 
     cdef bint clear(self, double seconds) except -1:
         """Shut it until `reopen`. False, with it still open, if a thread stays for that long."""
-        self.lock.acquire()
+        acquire_bounded(self.lock)
         self.shut = True
         cdef double deadline = monotonic() + seconds
         try:

@@ -6,6 +6,7 @@ crashes, in cuEventRecord, if another thread ends a capture just then.
 
 cimport cython
 
+from trtcy.driver._patience cimport count_enqueues
 from trtcy.runtime._passage cimport Passage
 
 cdef double PATIENCE_SECONDS = 0.02  # every other enqueue waits meanwhile
@@ -29,14 +30,12 @@ cdef class Turn:
         except BaseException:
             self.release()
             raise
+        count_enqueues(1)
 
     def __exit__(self, *exception) -> None:
+        count_enqueues(-1)
         _enqueues.leave()
         self.release()
-
-    cdef bint is_nested(self) noexcept:
-        """Whether this thread is in an enqueue's callback, where no capture can have a turn."""
-        return _enqueues.is_inside()
 
     cdef bint begin_capture(self) except -1:
         """Have no enqueue run until `end_capture`. False if one does not end soon."""
