@@ -70,10 +70,7 @@ def kinds() -> Iterator[Kind]:
 
 
 def build(label: str) -> trtcy.Plan:
-    """Plans of different labels share no kernels."""
-    source = models.mlp()
-    source.graph.node[0].name = label
-    return trtcy.build(source, dims={"batch": (1, 8, max(BATCHES))}, refit=True)
+    return trtcy.build(models.mlp(label=label), dims={"batch": (1, 8, max(BATCHES))}, refit=True)
 
 
 class Soak:

@@ -48,10 +48,13 @@ _fixed = numpy.random.default_rng(1)
 W1, W2 = (_fixed.integers(-2, 3, (8, 8)).astype("float32") for _ in range(2))
 
 
-def mlp(batch="batch", w1=W1, w2=W2):
-    """Its input and its output have the same size."""
+def mlp(batch="batch", w1=W1, w2=W2, label=None):
+    """Its input and its output have the same size. Plans of different labels share no kernels."""
     nodes = [("MatMul", "x", "w1", "a"), ("Relu", "a", "b"), ("MatMul", "b", "w2", "y")]
-    return graph(nodes, {"x": [batch, 8]}, {"y": [batch, 8]}, {"w1": w1, "w2": w2})
+    model = graph(nodes, {"x": [batch, 8]}, {"y": [batch, 8]}, {"w1": w1, "w2": w2})
+    if label:
+        model.graph.node[0].name = label
+    return model
 
 
 def mlp_result(x, w1=W1, w2=W2):

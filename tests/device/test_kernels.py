@@ -15,9 +15,7 @@ from tests.models import W1, W2, mlp_result, values
 @pytest.fixture
 def plan():
     """One that no other test has open."""
-    source = models.mlp()
-    source.graph.node[0].name = uuid.uuid4().hex
-    return trtcy.build(source, dims={"batch": (1, 4, 300)}, refit=True)
+    return trtcy.build(models.mlp(label=uuid.uuid4().hex), dims={"batch": (1, 4, 300)}, refit=True)
 
 
 def call(model, batches, times=1, **weights):

@@ -31,9 +31,7 @@ class Once:
 
 
 def build(label):
-    source = models.mlp()
-    source.graph.node[0].name = label
-    return trtcy.build(source, dims={"batch": (1, 4, 8)}, refit=True)
+    return trtcy.build(models.mlp(label=label), dims={"batch": (1, 4, 8)}, refit=True)
 
 
 @pytest.fixture(scope="module")
