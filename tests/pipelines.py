@@ -229,6 +229,16 @@ class Pipelines:
         assert processes.eventually(lambda: len(results) == 8)
         assert_results(results, [x] * 8)
 
+    def test_a_callback_may_close_while_close_waits(self, model, hold):
+        batches = [values(rows, 8) for rows in (1, 7, 2000)]
+        list(model.map(batches))
+        hold(model)
+        futures = [model.submit(x) for x in batches]
+        futures[0].add_done_callback(lambda _: model.close())
+        model.close()
+        assert all(future.done() for future in futures)
+        assert_results([future.result() for future in futures], batches)
+
     def test_threads_share_a_model(self, model):
         start = threading.Barrier(4)
 

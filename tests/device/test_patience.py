@@ -94,13 +94,13 @@ def assert_gives_up(scene, pool, rivals, action):
         scene.profiled(X)
     for job in jobs:
         job.result()
-    getattr(scene, action)()
     assert_equal(scene.profiled(X), mlp_result(X))
 
 
 @pytest.mark.parametrize("action", ["detach", "own_refitter"])
 def test_beside_a_refit_of_its_own_model(scene, pool, action):
     assert_gives_up(scene, pool, ["own_refit"], action)
+    getattr(scene, action)()
 
 
 @pytest.mark.parametrize(
@@ -110,13 +110,21 @@ def test_beside_a_refit_of_its_own_model(scene, pool, action):
         ("call", "refit"),
         ("call refit", "host_call"),
         ("submit", "submit"),
-        ("submit", "close"),
         ("enqueue", "close_context"),
         ("enqueue inspect", "close_inspector"),
     ],
 )
 def test_beside_threads_that_wait_for_their_turn(turns, scene, pool, rivals, action):
     assert_gives_up(scene, pool, rivals.split(), action)
+    getattr(scene, action)()
+
+
+def test_a_close_that_gives_up_leaves_the_model_open(turns, scene, pool):
+    assert_gives_up(scene, pool, ["submit"], "close")
+    scene.submit()
+    scene.close()
+    with pytest.raises(trtcy.ClosedError):
+        scene.call()
 
 
 def test_two_threads_whose_callbacks_call_each_others_model(turns, plan, pool):

@@ -297,9 +297,9 @@ class Model(Caller):
 
     def close(self) -> None:
         """Wait for the queued work, and free the engine and its memory. Results stay valid."""
+        self._pipeline.close()  # first, so that a callback that gives up on it changes nothing
         runner, self._runner = self._runner, None
         self._source = self._widens = None
-        self._pipeline.close()  # again, if a callback's attempt gave up on it
         if runner is None:
             return
         runner.close()
