@@ -7,13 +7,12 @@ import statistics
 import sys
 import timeit
 
-import tensorrt_rtx_libs  # noqa: F401  loads the library for the bindings
 import torch
 from rich.console import Console
 from rich.table import Table
 
 import trtcy
-from benchmarks import common
+from benchmarks import common, peers
 
 PAIRS, ROUNDS = 5000, 21
 # Two values take turns, so that neither side can skip a repeat. Ours, then theirs:
@@ -25,10 +24,7 @@ CASES = TARGETS | {"a torch tensor": (TENSOR.format(""), TENSOR.format(".data_pt
 
 
 def main() -> int:
-    import tensorrt_rtx_bindings as trt
-
-    plan, runtime = common.small_plan(), trt.Runtime(trt.Logger(trt.Logger.ERROR))
-    engine = runtime.deserialize_cuda_engine(bytes(plan))
+    engine = peers.load_engine(plan := common.small_plan())
     contexts = trtcy.Engine(plan).create_context(), engine.create_execution_context()
     a, b = (torch.zeros(common.BATCH, common.WIDTH, device="cuda") for _ in range(2))
     names = {"a": a, "b": b, "first": a.data_ptr(), "second": b.data_ptr()}

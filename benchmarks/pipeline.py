@@ -12,11 +12,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy
-import tensorrt_rtx_libs  # noqa: F401  loads the library for the bindings
 from cuda.bindings import driver
 
 import trtcy
-from benchmarks import common
+from benchmarks import common, peers
 from benchmarks.common import cuda
 from tests import models
 
@@ -34,10 +33,7 @@ def pinned_array(shape: tuple[int, ...]) -> numpy.ndarray:
 
 def nvidia_loop(plan: trtcy.Plan, output: str, staged: bool) -> Loop:
     """Copy in, enqueue, copy out and wait; `staged` first copies into one pinned buffer."""
-    import tensorrt_rtx_bindings as trt
-
-    runtime = trt.Runtime(trt.Logger(trt.Logger.ERROR))
-    engine = runtime.deserialize_cuda_engine(bytes(plan))
+    engine = peers.load_engine(plan)
     context, stream = engine.create_execution_context(), cuda(driver.cuStreamCreate, 1)
     host_x, host_y = pinned_array(INPUT), pinned_array(OUTPUT)
     x, y = (cuda(driver.cuMemAlloc, each.nbytes) for each in (host_x, host_y))
@@ -45,7 +41,7 @@ def nvidia_loop(plan: trtcy.Plan, output: str, staged: bool) -> Loop:
     context.set_tensor_address("x", int(x))
     context.set_tensor_address(output, int(y))
 
-    def loop(batches: Iterable, _keep: object = (engine, runtime)) -> Iterator:
+    def loop(batches: Iterable, _keep: object = engine) -> Iterator:
         for batch in batches:
             if staged:
                 numpy.copyto(host_x, batch)
