@@ -24,6 +24,7 @@ def build(
     shapes: profiles.ProfileOption = None,
     dims: profiles.ProfileOption = None,
     precision: Precision | None = None,
+    tf32: bool = True,
     refit: bool = False,
     strip_weights: bool = False,
     plugins: Plugins = (),
@@ -47,7 +48,10 @@ def build(
         For each named dimension, its size or `(min, opt, max)`. It may be a list too.
     precision
         `"fp16"` or `"bf16"` has a float32 model compute its products, and what follows them, in
-        that type. Its inputs and outputs keep theirs.
+        that type. Its inputs and outputs keep theirs. These and `"fp32"` also allow float64, which
+        TensorRT lacks, to be computed as float32.
+    tf32
+        Let float32 products and convolutions round their operands to TF32, which is faster.
     refit
         Let a `Refitter` replace the weights. TensorRT-RTX needs a GPU for such a build.
     strip_weights
@@ -86,6 +90,7 @@ def build(
         refit,
         strip_weights,
         precision,
+        tf32,
     )
     model = source._model if isinstance(source, Network) else OnnxModel.open(source)
     load_plugins(plugins)

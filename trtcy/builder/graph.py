@@ -124,7 +124,7 @@ def for_tensorrt(
             for _ in range(ranks[value.name]):
                 tensor_type.shape.dim.add()
     model = operators.mend(model, label)
-    if precision:
+    if precision in ("fp16", "bf16"):
         lower(model, precision)
     return encode(model, label)
 

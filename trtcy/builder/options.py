@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from trtcy.abi.table import Table
 from trtcy.builder.algorithms import AlgorithmSelector
@@ -29,7 +29,13 @@ class BuildOptions:
     isolate: bool = True
     refit: bool = False
     strip_weights: bool = False
-    precision: Precision | None = None  # never "fp32", which changes nothing
+    precision: Precision | None = None
+    tf32: bool = True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "tf32" not in state:  # pickled by 0.1, whose models all computed float64 as float32
+            state = state | {"precision": state["precision"] or "fp32"}
+        vars(self).update(state)
 
     @classmethod
     def read(
@@ -43,6 +49,7 @@ class BuildOptions:
         refit: bool,
         strip_weights: bool,
         precision: Precision | None,
+        tf32: bool,
     ) -> Self:
         """Check the user's arguments, as far as that needs neither the model nor TensorRT."""
         if verbosity not in get_args(Verbosity):
@@ -65,7 +72,8 @@ class BuildOptions:
             bool(isolate) and algorithm_selector is None,
             bool(refit or strip_weights),
             bool(strip_weights),
-            None if precision == "fp32" else precision,
+            precision,
+            bool(tf32),
         )
 
     @property
@@ -74,7 +82,14 @@ class BuildOptions:
         if self.timing_cache is not None or self.algorithm_selector is not None:
             return None
         debug = self.debug_tensors, self.debug_unfused
-        return [self.verbosity, self.formats, debug, self.refit, self.strip_weights, self.precision]
+        weights, types = (self.refit, self.strip_weights), (self.precision, self.tf32)
+        return [self.verbosity, self.formats, debug, weights, types]
+
+    @property
+    def needs_a_build(self) -> bool:
+        """Whether they ask for something that an existing plan cannot be given."""
+        plain = BuildOptions(self.verbosity, isolate=self.isolate)
+        return self not in (plain, replace(plain, precision="fp32"))
 
     def check_names(self, tensors: Sequence[TensorInfo]) -> None:
         """Refuse a format for anything but one of the model's inputs and outputs."""

@@ -107,7 +107,7 @@ class Model(Caller):
         if isinstance(source, Plan):
             if ranged:
                 raise ArgumentError("a plan has its profiles already; drop shapes and dims")
-            if options.build.cache_key != BuildOptions(options.build.verbosity).cache_key:
+            if options.build.needs_a_build:
                 raise ArgumentError("a plan is built already; drop the options of build")
             if options.device == "cpu":
                 raise UnsupportedError("a plan runs only on a GPU; the CPU needs its ONNX model")
@@ -348,6 +348,7 @@ def load(
     shapes: profiles.ProfileOption = None,
     dims: profiles.ProfileOption = None,
     precision: Precision | None = None,
+    tf32: bool = True,
     refit: bool = False,
     plugins: Plugins = (),
     formats: Formats = None,
@@ -373,8 +374,8 @@ def load(
     shapes, dims
         As for `build`. A dynamic model with neither builds at its first call, and again, wider,
         when a call falls outside its range.
-    precision
-        As for `build`. The CPU ignores it.
+    precision, tf32
+        As for `build`. The CPU ignores them.
     refit, plugins, formats, debug_tensors, verbosity, timing_cache, algorithm_selector, isolate
         As for `build`. Calls take and give ordinary arrays, whatever the `formats`.
     """
@@ -388,6 +389,7 @@ def load(
         refit,
         False,
         precision,
+        tf32,
     )
     device = str(device)
     if device not in ("cpu", "auto") and not device.startswith("cuda"):
