@@ -1,7 +1,8 @@
 """The cache of plans, model descriptions and compiled kernels, shared between processes.
 
 An entry is one file: a 16-byte XXH3 checksum, then the payload. The cache only ever saves time:
-a damaged entry is a miss, and a folder that cannot be written costs a warning.
+a damaged entry is a miss, and a folder that cannot be written costs a warning. Users may keep
+files in the same folder, so clearing and trimming need an entry's name and its checksum to match.
 """
 
 import contextlib
@@ -9,6 +10,8 @@ import hashlib
 import json
 import logging
 import os
+import re
+import stat
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -25,6 +28,7 @@ FORMAT = "v1"
 DEFAULT_LIMIT_MIB = 10_240
 _CHECKSUM_BYTES = 16
 _ABANDONED_AFTER_SECONDS = 3600
+_ENTRY_NAME = re.compile(r"[0-9a-f]{32}\.[a-z_]+")
 
 logger = logging.getLogger("trtcy")
 
@@ -91,8 +95,9 @@ class Cache:
             return
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            files.write_atomically(self.folder / name, xxhash.xxh3_128_digest(payload), payload)
-            self._trim(self.folder)
+            with files.replacing(self.folder / name) as file:
+                file.writelines((xxhash.xxh3_128_digest(payload), payload))
+            self._trim()
         except OSError as error:
             logger.warning("could not write to the cache: %s", error)
 
@@ -106,10 +111,14 @@ class Cache:
                 self.put(name, payload)
             return payload
 
+    def entries(self) -> dict[Path, os.stat_result]:
+        """The files that are named as entries are."""
+        return self._files(_ENTRY_NAME)
+
     def clear(self) -> None:
         """Delete every entry. Other processes may go on using the folder."""
-        for path in self.folder.glob("[!.]*.*") if self.folder else ():
-            path.unlink(missing_ok=True)
+        for path in self.entries():
+            _delete_entry(path)
 
     @contextlib.contextmanager
     def _lock(self, name: str) -> Iterator[None]:
@@ -118,20 +127,30 @@ class Cache:
                 with contextlib.suppress(OSError):  # `put` reports an unwritable folder
                     self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                     # Entries share a bounded set of lock files, which never need deleting.
-                    stack.enter_context(filelock.FileLock(self.folder / "locks" / name[:3]))
+                    stack.enter_context(filelock.FileLock(self.folder / ".trtcy-locks" / name[:3]))
             yield
 
-    def _trim(self, folder: Path) -> None:
-        entries = []
-        for path in folder.glob("*.*"):
+    def _files(self, name: re.Pattern[str]) -> dict[Path, os.stat_result]:
+        found = {}
+        for path in self.folder.glob("*") if self.folder else ():
             with contextlib.suppress(FileNotFoundError):  # another process is trimming too
-                status = path.stat()
-                if path.suffix != ".part":
-                    entries.append((status.st_mtime_ns, status.st_size, path))
-                elif time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
-                    path.unlink()
-        total = 0
-        for _, size, path in sorted(entries, reverse=True):
-            total += size
-            if total > self.limit:
+                if name.fullmatch(path.name) and stat.S_ISREG((status := path.lstat()).st_mode):
+                    found[path] = status
+        return found
+
+    def _trim(self) -> None:
+        for path, status in self._files(files.PARTIAL_NAME).items():
+            if time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
                 path.unlink(missing_ok=True)
+        total = 0
+        for path, status in sorted(self.entries().items(), key=lambda item: -item[1].st_mtime_ns):
+            total += status.st_size
+            if total > self.limit:
+                _delete_entry(path)
+
+
+def _delete_entry(path: Path) -> None:
+    """Delete a file if its checksum shows that it is an entry."""
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        if file.read(_CHECKSUM_BYTES) == hashlib.file_digest(file, xxhash.xxh3_128).digest():
+            path.unlink()

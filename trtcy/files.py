@@ -1,13 +1,15 @@
 """Reading and writing model files, and naming the files that are mistaken for them."""
 
 import contextlib
+import errno
 import functools
 import os
 import re
+import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from trtcy.errors import ArgumentError, Error
 
@@ -18,6 +20,7 @@ ONNX_LIMIT = (2 << 30) - 1  # protobuf's
 PLAN_LIMIT = 512 << 30
 METADATA_LIMIT = 16 << 20
 TOO_LARGE = "is past the limit of 2 GiB for ONNX; save it with save_as_external_data=True"
+PARTIAL_NAME = re.compile(r"\.[0-9a-f]{32}\.part")  # of a file that `replacing` has not finished
 
 # A plan's header is not documented. Those of TensorRT 10 and of TensorRT-RTX start with one of
 # these marks, give their own length at byte 16 and their version at byte 24.
@@ -37,11 +40,16 @@ _IMPOSTORS = (
 
 
 class Content(NamedTuple):
-    """A file's bytes, and its absolute path if it has one."""
+    """A file's bytes, and its absolute path if it has one.
+
+    `side_digests` pairs each side file of an ONNX model with the digest that it had when the model
+    was first opened. Copies and pickles carry it, and so can tell when the weights have changed.
+    """
 
     data: bytes
     path: Path | None
     name: str = "the model in memory"
+    side_digests: tuple[tuple[str, str], ...] = ()
 
     @property
     def label(self) -> str:
@@ -101,14 +109,50 @@ def _flaw(peek: _Peek, size: int) -> str | None:
 
 
 def write_atomically(path: Path, *parts: bytes | memoryview) -> None:
-    """Replace `path`, so that a reader sees the old file or the whole new one."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.part")
+    """Save a user's file, so that a reader sees the old file or the whole new one.
+
+    It writes through links, and keeps the file's owner and permissions. What is no regular file,
+    such as a pipe, is written in place.
+    """
     try:
-        with partial.open("xb") as file:
+        target = Path(os.path.realpath(path)) if path.is_symlink() else path
+        exists = path.exists()
+        # The two disagree for a loop of links, and for a descriptor's link in /proc.
+        if os.path.lexists(target) != exists or (exists and not target.is_file()):
+            with path.open("wb") as stream:
+                stream.writelines(parts)
+            return
+        if exists and not os.access(target, os.W_OK, effective_ids=True):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        with replacing(target, 0o600 if exists else 0o666) as file:
+            if exists:
+                _copy_permissions(target, Path(file.name))
             file.writelines(parts)
-        partial.replace(path)
+            file.flush()
+            os.fsync(file.fileno())
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+@contextlib.contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A new file, which takes the name `path` in one step unless the block raises."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with open(partial, "xb", opener=functools.partial(os.open, mode=mode)) as file:
+            yield file
+        partial.replace(path)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
+    for owner, group in (-1, status.st_gid), (status.st_uid, -1):
+        with contextlib.suppress(OSError):  # only root may give a file away
+            os.chown(new, owner, group)
+    with contextlib.suppress(OSError):  # some file systems have no permissions
+        shutil.copystat(old, new)  # also its access control list
+        if new.stat().st_gid != status.st_gid:  # another group gets only what everyone has
+            new.chmod(status.st_mode & 0o707 | (status.st_mode & 0o007) << 3)

@@ -38,7 +38,7 @@ class Plan:
         return cls(files.read(source, PlanError))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the plain plan, without `metadata`, replacing `path` in one step."""
+        """Write the plain plan, without `metadata`. A reader never sees half of a file."""
         files.write_atomically(Path(path), self._body)
 
     @property

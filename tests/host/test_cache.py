@@ -4,7 +4,7 @@ import signal
 import pytest
 
 import trtcy
-from tests import processes
+from tests import models, processes
 from trtcy.cache import Cache, entry_name
 
 
@@ -23,13 +23,48 @@ def test_entries_live_in_a_versioned_folder(cache, tmp_path):
 def test_least_recently_used_entries_go_first(tmp_path, monkeypatch):
     monkeypatch.setenv("TRTCY_CACHE_MIB", "1")
     cache = Cache.choose(tmp_path)
-    for age, name in enumerate("abc"):
-        cache.put(f"{name}.plan", bytes(300_000))
-        os.utime(cache.folder / f"{name}.plan", (age, age))
-    cache.get("a.plan")
-    cache.put("d.plan", bytes(300_000))
-    cache.put("huge.plan", bytes(2_000_000))
-    assert sorted(path.stem for path in cache.folder.iterdir()) == ["a", "c", "d"]
+    a, b, c, d, huge = (entry_name("plan", index) for index in range(5))
+    for age, name in enumerate([a, b, c]):
+        cache.put(name, bytes(300_000))
+        os.utime(cache.folder / name, (age, age))
+    cache.get(a)
+    cache.put(d, bytes(300_000))
+    cache.put(huge, bytes(2_000_000))
+    assert {path.name for path in cache.folder.iterdir()} == {a, c, d}
+
+
+@pytest.mark.parametrize("action", ["clear", "trim"])
+def test_only_entries_are_deleted(tmp_path, monkeypatch, command, action):
+    monkeypatch.setenv("TRTCY_CACHE_MIB", "1")
+    monkeypatch.setenv("TRTCY_CACHE_DIR", str(tmp_path))
+    cache, digits = Cache.choose(True), "0123456789abcdef" * 2
+    cache.put(entry := entry_name("plan"), bytes((1 << 20) - 16))
+    names = ["model.onnx", "model.plan", "a.model", "download.part", ".a.part", "notes", "a.b/c"]
+    names += [f"{digits}.onnx", f"{digits}.plan", *(f"locks/{n:03x}" for n in range(4096))]
+    own = {cache.folder / name: name.encode() for name in names}
+    own[cache.folder / "copy.plan"] = (cache.folder / entry).read_bytes()
+    for path, data in own.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(data)
+        os.utime(path, (0, 0))
+    (link := cache.folder / f"{digits}.kernels").symlink_to("copy.plan")
+    (folder := cache.folder / f"{digits}.model").mkdir()
+    os.utime(cache.folder / entry, (1, 1))
+    if action == "clear":
+        command("doctor --clear-cache")
+    else:
+        trtcy.load(models.mlp(), device="cpu").close()
+    assert not (cache.folder / entry).exists()
+    assert all(path.read_bytes() == data for path, data in own.items())
+    assert link.is_symlink() and folder.is_dir()
+
+
+def test_an_entry_is_not_written_through_a_link(cache, tmp_path):
+    (notes := tmp_path / "notes").write_text("mine")
+    cache.folder.mkdir()
+    (cache.folder / (name := entry_name("plan"))).symlink_to(notes)
+    cache.put(name, b"one")
+    assert (cache.get(name), notes.read_text()) == (b"one", "mine")
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: data[::-1], lambda _: b""])

@@ -6,7 +6,7 @@ import pytest
 
 import trtcy
 from tests import models, processes
-from trtcy.cache import Cache
+from trtcy.cache import Cache, entry_name
 
 
 def findings(*arguments, prelude="", **environment):
@@ -52,7 +52,7 @@ def test_another_packages_library_came_first(tmp_path):  # F7
 
 
 def test_it_counts_and_clears_the_cache(tmp_path):
-    Cache.choose(tmp_path).put("a.plan", bytes(3 << 20))
+    Cache.choose(tmp_path).put(entry_name("plan"), bytes(3 << 20))
     (tmp_path / "notes.txt").touch()
     assert "has 1 entries, 3 of 10240 MiB" in findings(TRTCY_CACHE_DIR=str(tmp_path))[1]
     assert "has 0 entries" in findings("--clear-cache", TRTCY_CACHE_DIR=str(tmp_path))[1]

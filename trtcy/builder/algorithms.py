@@ -76,7 +76,7 @@ class AlgorithmRecorder:
         return recorder
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the choices as JSON, replacing `path` in one step."""
+        """Write the choices as JSON. A reader never sees half of a file."""
         choices = [
             {"layer": json.loads(layer), "algorithm": json.loads(algorithm)}
             for layer, algorithm in self._choices.items()

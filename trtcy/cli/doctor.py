@@ -84,7 +84,7 @@ def _cache(clear: bool) -> Iterator[tuple[str, str]]:
     assert folder is not None
     if clear:
         cache.clear()
-    sizes = [path.stat().st_size for path in folder.glob("*.*")]
+    sizes = [status.st_size for status in cache.entries().values()]
     yield "ok", f"{folder} has {len(sizes)} entries, {sum(sizes) >> 20} of {cache.limit >> 20} MiB"
     existing = next(each for each in (folder, *folder.parents) if each.exists())
     remedy = "so each load will build again; set TRTCY_CACHE_DIR to another folder"
