@@ -5,6 +5,7 @@
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from trtcy._version import __version__
@@ -65,6 +66,9 @@ if TYPE_CHECKING:
         RecordedErrors,
     )
     from trtcy.values import AlgorithmIOInfo, ShapeRange, TensorInfo
+
+# ONNX Runtime reads this once, as it is imported, which torch's exporter may also do for us.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported at first use, so that `import trtcy` is quick.
 _HOMES = {

@@ -33,6 +33,12 @@ def test_model_without_dims_still_widens():
         assert_equal(model(numpy.tile(X, (50, 1))), numpy.tile(Y, (50, 1)))
 
 
+def test_device_tensor():
+    tensor = unpickle("device-tensor")
+    assert isinstance(tensor, trtcy.DeviceTensorData)
+    assert_equal(tensor.to_numpy(), X)
+
+
 @pytest.mark.gpu_only
 def test_model_keeps_its_precision():
     with unpickle("model-fp16") as model:

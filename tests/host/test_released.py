@@ -57,6 +57,7 @@ def test_table_in_the_users_folder(tmp_path, monkeypatch):
         ("cpu-model", Y, ()),
         ("cpu-model-dims", Y, (BATCHES,)),
         ("cpu-model-refitted", REFITTED_Y, ()),
+        ("cpu-model-side-file", Y, ()),
         ("cpu-model-side-file-refitted", REFITTED_Y, ()),
     ],
 )

@@ -15,6 +15,14 @@ _lock = threading.Lock()
 _loaded: list[Path] = []
 
 
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
 def paths_of(plugins: Plugins) -> tuple[Path, ...]:
     """The files that a `plugins` argument names, which must exist."""
     try:

@@ -3,7 +3,9 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from typing import TextIO
 
+from trtcy import forking
 from trtcy.builder.job import Listener
 from trtcy.text import printable
 
@@ -34,6 +36,11 @@ def show_progress(title: str) -> Iterator[Listener]:
         elif phase in tasks:
             bars.remove_task(tasks.pop(phase))
 
+    def after_fork(bars: progress.Progress, stderr: TextIO = sys.stderr) -> None:
+        if bars.live.is_started:  # rich's replacement for stderr takes the locks of its own thread
+            sys.stderr = stderr
+
+    forking.reset_in_child(bars, after_fork)
     bars.add_task(title, total=None)
     with bars:
         yield listen

@@ -15,11 +15,13 @@ from trtcy.values import TensorInfo, echo_name
 if TYPE_CHECKING:
     import onnx
 
-OnnxSource: TypeAlias = "files.FileSource | onnx.ModelProto"
+OnnxSource: TypeAlias = "files.FileSource | files.Content | onnx.ModelProto"
 
 
 def read(source: OnnxSource, error: type[Error]) -> files.Content:
-    """As `files.read`, and also for an `onnx.ModelProto`."""
+    """As `files.read`, and also for an `onnx.ModelProto`, or for what has been read already."""
+    if isinstance(source, files.Content):
+        return source
     if isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ())):
         from trtcy.builder.graph import encode
 
@@ -28,7 +30,11 @@ def read(source: OnnxSource, error: type[Error]) -> files.Content:
 
 
 class OnnxModel:
-    """A model's bytes, inputs and outputs. With a cache, a known model is not decoded again."""
+    """A model's bytes, inputs and outputs. With a cache, a known model is not decoded again.
+
+    Its side files stay on disk, and `content` has their digests. Whatever reads them later uses
+    `read_side_file`, or calls `require_unchanged` before and after.
+    """
 
     def __init__(self, content: files.Content, cache: Cache) -> None:
         self.content = content
@@ -40,7 +46,18 @@ class OnnxModel:
         self.side_files = {
             location: self._find(location, size) for location, size in summary["side_files"].items()
         }
-        self._stamps = {path: _stamp(path) for path in self.side_files.values()}
+        if content.side_digests:
+            self.require_unchanged()
+        else:
+            self._note_digests()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if stamps := vars(self).pop("_stamps", None):  # 0.1 pickled sizes and times, not digests
+            for path, stamp in stamps.items():
+                if ((status := path.stat()).st_size, status.st_mtime_ns) != stamp:
+                    raise self._changed(path)
+            self._note_digests()
 
     @classmethod
     def open(cls, source: OnnxSource) -> "OnnxModel":
@@ -60,13 +77,30 @@ class OnnxModel:
 
     def fingerprint(self) -> list[str]:
         """Digests of the model and of each side file."""
-        return [self._digest, *map(file_digest, self.side_files.values())]
+        return [self._digest, *(each for _, each in self.content.side_digests)]
 
     def require_unchanged(self) -> None:
         """Refuse side files that have changed since the model was read."""
-        for path, stamp in self._stamps.items():
-            if _stamp(path) != stamp:
-                raise BuildError(f"{str(path)!r} has changed since {self.label} was loaded")
+        for location, noted in self.content.side_digests:
+            if file_digest(path := self.side_files[location]) != noted:
+                raise self._changed(path)
+
+    def read_side_file(self, location: str) -> memoryview:
+        """The bytes that a side file had when the model was read. Raises if it has others."""
+        data = (path := self.side_files[location]).read_bytes()
+        if (location, digest(data)) not in self.content.side_digests:
+            raise self._changed(path)
+        return memoryview(data)
+
+    def _note_digests(self) -> None:
+        digests = tuple((location, file_digest(path)) for location, path in self.side_files.items())
+        self.content = self.content._replace(side_digests=digests)
+
+    def _changed(self, path: Path) -> BuildError:
+        return BuildError(
+            f"{str(path)!r} has changed since {self.label} was loaded; "
+            "put the old file back, or load the model again to take the new weights"
+        )
 
     def _summarize(self) -> bytes:
         from trtcy.builder import graph
@@ -104,20 +138,19 @@ class OnnxModel:
         return path
 
 
-def _homes(model: Path) -> tuple[Path, Path]:
-    """The model's folder, and the store that the model is a link into, such as a hub's `blobs`."""
+def _homes(model: Path) -> list[Path]:
+    """The model's folder, and the stores that links to its side files may lead into."""
     folder, store = _real(model.parent), _real(model).parent
     shared = len(Path(os.path.commonpath([folder, store])).parts)
-    return folder, Path(*store.parts[: shared + 1])
+    homes = [folder, Path(*store.parts[: shared + 1])]
+    # Hugging Face keeps each file in its repository's blobs, or in those of the whole cache.
+    for snapshots in (each for each in folder.parents if each.match("*--*/snapshots")):
+        homes += [snapshots.parent / "blobs", snapshots.parent.parent / "blobs"]
+    return homes
 
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))  # unlike `resolve`, it takes a loop of links
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
 
 
 def _tensor(port: dict[str, Any]) -> TensorInfo:

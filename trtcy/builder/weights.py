@@ -1,6 +1,7 @@
 """The weights of an ONNX model. Like `graph`, this imports onnx."""
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy
 import onnx
@@ -10,12 +11,13 @@ from trtcy.builder import graph
 from trtcy.builder.source import OnnxModel
 from trtcy.values import TensorInfo
 
+_SMALL_BYTES = 1024  # shape inference reads such weights, and only from the message
+
 
 class OnnxWeights:
     """A model, decoded. `tensors` describes each initializer, by name."""
 
     def __init__(self, model: OnnxModel) -> None:
-        model.require_unchanged()
         self.model = model
         self.proto = graph.decode(model.content.data, model.label)
         self.tensors = {
@@ -34,9 +36,9 @@ class OnnxWeights:
 
     def read(self, names: Iterable[str]) -> dict[str, Array]:
         """The values of some initializers."""
-        self.load_side_files()
         wanted = set(names)
-        initializers = (each for each in self.proto.graph.initializer if each.name in wanted)
+        initializers = [each for each in self.proto.graph.initializer if each.name in wanted]
+        self._load(initializers, functools.cache(self.model.read_side_file))
         return {each.name: onnx.numpy_helper.to_array(each) for each in initializers}
 
     def replace(self, arrays: Mapping[str, Array]) -> None:
@@ -48,10 +50,38 @@ class OnnxWeights:
 
     def load_side_files(self) -> None:
         """Bring all the values into the message. onnx's own loader refuses a hub's links."""
-        for tensor in graph.external_tensors(self.proto):
+        self._load(graph.external_tensors(self.proto), functools.cache(self.model.read_side_file))
+
+    def load_into_buffers(self, arrays: Mapping[str, Array]) -> dict[str, memoryview]:
+        """As `replace` and `load_side_files`, for a model that may be too large for one message.
+
+        Each large initializer from a side file stays external, and is returned by its new location.
+        """
+        read = functools.cache(self.model.read_side_file)
+        buffers: dict[str, memoryview] = {}
+        detached = []
+        for tensor in filter(_is_external, self.proto.graph.initializer):
             location, offset, length = graph.external_extent(tensor, self.model.label)
-            path = self.model.side_files[location]
-            tensor.raw_data = numpy.fromfile(path, numpy.uint8, length, offset=offset).tobytes()
+            if length > _SMALL_BYTES:
+                if (array := arrays.get(tensor.name)) is None:
+                    buffers[f"buffer{len(buffers)}"] = read(location)[offset : offset + length]
+                else:
+                    buffers[f"buffer{len(buffers)}"] = array.ravel().view(numpy.uint8).data
+                tensor.ClearField("data_location")
+                detached.append(tensor)
+        self.replace({name: arrays[name] for name in arrays.keys() - {t.name for t in detached}})
+        self._load(graph.external_tensors(self.proto), read)
+        for tensor, (location, buffer) in zip(detached, buffers.items(), strict=True):
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            tensor.ClearField("external_data")
+            tensor.external_data.add(key="location", value=location)
+            tensor.external_data.add(key="length", value=str(len(buffer)))
+        return buffers
+
+    def _load(self, tensors: Iterable[onnx.TensorProto], read: Callable[[str], memoryview]) -> None:
+        for tensor in filter(_is_external, tensors):
+            location, offset, length = graph.external_extent(tensor, self.model.label)
+            tensor.raw_data = bytes(read(location)[offset : offset + length])
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
 
@@ -59,3 +89,7 @@ class OnnxWeights:
         """As the builder saw it, so that the parser names its own weights alike."""
         ranks = {tensor.name: 0 for tensor in self.model.inputs}  # no weight depends on one
         return graph.for_tensorrt(self.proto, ranks, self.model.label)
+
+
+def _is_external(tensor: onnx.TensorProto) -> bool:
+    return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)

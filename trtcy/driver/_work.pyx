@@ -144,6 +144,8 @@ cdef class Work:
         """
         thread = threading.get_ident()
         self.settle()
+        if self.process_id != getpid():  # the parent notifies, and may have held the lock
+            return
         wait = wait and thread not in _notifiers and not in_enqueue()
         if not self.settled or not self.notifying.acquire(wait):
             return

@@ -1,12 +1,14 @@
 """Runs an ONNX model on the CPU, with the same calls and checks as on a GPU."""
 
+import ctypes
 import importlib.util
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy
 
-from trtcy import profiles
+from trtcy import forking, profiles
 from trtcy.arrays._order import claim_targets
 from trtcy.arrays._view import View
 from trtcy.arrays.libraries import HOST
@@ -31,13 +33,26 @@ class CpuRunner(Runner):
         model, self.weights = weights.graph, weights
         assert model is not None
         super().__init__(inputs, model.outputs, HOST, counters)
+        self._evaluate: Evaluate | None = None
+        self._prepare()
+        forking.reset_in_child(self, CpuRunner._after_fork)
+
+    def _prepare(self) -> Evaluate:
+        model = self.weights.graph
+        assert model is not None
         # ONNX Runtime does not exchange the types of ml_dtypes with NumPy.
-        native = all(tensor.dtype.isbuiltin == 1 for tensor in inputs + model.outputs)
+        native = all(tensor.dtype.isbuiltin == 1 for tensor in self.inputs + self.outputs)
         prepare = _session if native and importlib.util.find_spec("onnxruntime") else _reference
         try:
-            self._evaluate = prepare(model, weights.arrays)
+            evaluate = self._evaluate = prepare(model, self.weights.arrays)
         except Exception as error:  # neither library's errors have a common base
             raise BuildError(f"cannot run {model.label} on the CPU: {error}") from None
+        return evaluate
+
+    def _after_fork(self) -> None:
+        """An inherited session would wait for the parent's threads, in a run and as it is freed."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._evaluate))
+        self._evaluate = None
 
     def run(self, inputs: list[View], targets: list[View | None] | None, lead: View) -> list[Any]:
         values = self._compute(self._feed(inputs), targets)
@@ -93,8 +108,9 @@ class CpuRunner(Runner):
         return feed
 
     def _compute(self, feed: dict[str, Any], targets: list[View | None] | None) -> list[Any]:
+        evaluate = self._evaluate or self._prepare()
         try:
-            values = self._evaluate(None, feed)
+            values = evaluate(None, feed)
         except Exception as error:
             raise ShapeError(f"the model cannot run these inputs: {error}") from None
         # Either library may return an input, a weight or a view of one.
@@ -108,29 +124,35 @@ class CpuRunner(Runner):
 def _session(model: OnnxModel, arrays: Mapping[str, Any]) -> Evaluate:
     import onnxruntime
 
+    if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":  # too late if it was imported before trtcy
+        onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # its errors come as exceptions too
-    source = str(model.content.path) if model.side_files else model.content.data
-    if arrays:
-        source = _whole(model, arrays).SerializeToString()
+    source = model.content.data
+    if arrays or model.side_files:
+        from trtcy.builder.weights import OnnxWeights
+
+        # Given a path, it would map the side files, and so follow every later change to them.
+        graph = OnnxWeights(model)
+        buffers = graph.load_into_buffers(arrays)
+        options.add_external_initializers_from_files_in_memory(
+            list(buffers), list(buffers.values()), list(map(len, buffers.values()))
+        )
+        source = graph.proto.SerializeToString()
     try:
         session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:  # as for bfloat16 inside
         return _reference(model, arrays)
+    session.disable_fallback()  # which would make a new session from the freed buffers
     return session.run  # type: ignore[no-any-return]
 
 
 def _reference(model: OnnxModel, arrays: Mapping[str, Any]) -> Evaluate:
     from onnx.reference import ReferenceEvaluator
 
-    return ReferenceEvaluator(_whole(model, arrays)).run  # type: ignore[return-value]
-
-
-def _whole(model: OnnxModel, arrays: Mapping[str, Any]) -> Any:
-    """The model as one message, with `arrays` in place of its own weights."""
     from trtcy.builder.weights import OnnxWeights
 
     graph = OnnxWeights(model)
     graph.replace(arrays)
     graph.load_side_files()
-    return graph.proto
+    return ReferenceEvaluator(graph.proto).run  # type: ignore[return-value]

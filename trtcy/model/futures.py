@@ -3,9 +3,11 @@
 import collections
 import concurrent.futures
 import logging
+import threading
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, Self
 
+from trtcy import forking
 from trtcy.driver._work import Work
 from trtcy.errors import ConcurrencyError
 
@@ -21,6 +23,17 @@ class Future(concurrent.futures.Future[Any]):
 
     _work: Work | None = None
     _unseen: BaseException | None = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        forking.reset_in_child(self, Future._after_fork)
+
+    def _after_fork(self) -> None:
+        """The parent finishes the batch, runs its callbacks and reports its error."""
+        self._condition, self._work, self._unseen = threading.Condition(), None, None
+        if not self.done():
+            super().__init__()
+            self.set_exception(forking.left_in_parent("this batch"))
 
     def _follow(self, work: Work, results: list[Any], cancellable: bool) -> None:
         def resolve(error: BaseException | None) -> None:

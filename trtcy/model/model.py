@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from trtcy import files, notebook, profiles
+from trtcy import files, forking, notebook, profiles
 from trtcy.abi._process import is_alive
 from trtcy.abi.plugins import Plugins, load_plugins, paths_of
 from trtcy.arrays.libraries import device_name
@@ -91,6 +91,7 @@ class Model(Caller):
         self._source: Plan | files.Content | None = source
         self._options = options
         self._lock = BoundedLock(threading.Lock())  # for swapping runners
+        forking.reset_in_child(self, Model._after_fork)
         self._pipeline = Pipeline()
         self._widens: OnnxModel | None = None
         self._engines: Engines | None = None
@@ -99,6 +100,9 @@ class Model(Caller):
         # torch caches a compiled graph on disk, so no other process may have the same token.
         self._token = uuid.uuid4().hex
         _models[self._token] = self
+
+    def _after_fork(self) -> None:
+        self._lock = BoundedLock(threading.Lock())
 
     def _load(self, source: Plan | files.Content, weights: Weights, counters: Counters) -> Runner:
         options = self._options
@@ -115,6 +119,7 @@ class Model(Caller):
             load_plugins(options.plugins, source.line)
             return self._use(gpu, cache, counters).from_plan(source, weights)
         model = OnnxModel(source, cache)
+        self._source = model.content  # with the digests of its side files
         options.build.check_names(model.inputs + model.outputs)
         weights = weights or Weights(model)
         ranges = None

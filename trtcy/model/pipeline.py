@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from trtcy import forking
 from trtcy.abi._process import is_alive
 from trtcy.driver._patience import BoundedLock
 from trtcy.driver._watcher import watch
@@ -18,12 +19,22 @@ DEPTH = 4  # a batch each for staging, upload, compute and download
 class Pipeline:
     """The seats of one model, which outlast any one engine."""
 
+    _inherited: tuple[object, ...] = ()
+
     def __init__(self) -> None:
         # Held for a whole submission. Its holder needs no other thread to free a seat.
         self._lock = BoundedLock(threading.RLock())
         self._submitting = self._closed = False
         self._seats: list[Seat] = []
         self._open: list[Work] = []  # not known to be complete, the oldest first
+        forking.reset_in_child(self, Pipeline._after_fork)
+
+    def _after_fork(self) -> None:
+        """The batches in flight end only in the parent, so the child starts with free seats."""
+        self._lock = BoundedLock(threading.RLock())
+        # Kept for their claims, which refuse the child the arrays that they were filling.
+        self._inherited = (self._inherited, self._seats, self._open)
+        self._submitting, self._seats, self._open = False, [], []
 
     def submit(self, start: Callable[[Seat], list[Any]], cancellable: bool) -> Future:
         """Run `start` on a free seat. What it raises goes into the future."""

@@ -122,8 +122,10 @@ def _apply(survey: _Survey, whole: Weights, change: Weights, graph: "OnnxWeights
     if not (from_graph and graph):
         for name, array in change.arrays.items():
             staging.stage(name, array)
+    read = None
     if from_graph or staging.missing():
         if graph:
+            (read := graph.model).require_unchanged()
             _stage_graph(staging, graph, whole, own)
         for name in whole.arrays.keys() & own.keys():
             staging.stage(name, whole.arrays[name])
@@ -134,6 +136,13 @@ def _apply(survey: _Survey, whole: Weights, change: Weights, graph: "OnnxWeights
         )
     with core.gate:
         staging.commit(whole)
+        if read is not None and read.side_files:
+            # TensorRT maps the side files, so it may have read them as late as this.
+            core.gate.obstacle = (
+                "a side file changed during a refit; refit again from an ONNX model"
+            )
+            read.require_unchanged()
+            core.gate.obstacle = None
 
 
 def _stage_graph(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy
 
-from trtcy import dtypes, notebook, text
+from trtcy import dtypes, forking, notebook, text
 from trtcy.arrays._device_data import DeviceTensorData
 from trtcy.enums import TensorFormat
 from trtcy.errors import ArgumentError
@@ -52,6 +52,10 @@ class LayerProfile(_Table):
 
     def __init__(self) -> None:
         self.layers: dict[str, LayerTime] = {}
+        self._lock = threading.Lock()
+        forking.reset_in_child(self, LayerProfile._after_fork)
+
+    def _after_fork(self) -> None:
         self._lock = threading.Lock()
 
     def report_layer_time(self, name: str, milliseconds: float) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from trtcy import forking
 from trtcy.errors import ArgumentError, MismatchError, ShapeError, UnsupportedError
 from trtcy.model._runner import Counters
 from trtcy.model.model import Model
@@ -41,6 +42,10 @@ class Dispatcher:
         self._seal = Seal()
         self._variants: dict[Hashable, Variant] = {}
         self._said: set[str] = set()
+        forking.reset_in_child(self, Dispatcher._after_fork)
+
+    def _after_fork(self) -> None:
+        self._lock = forking.lock_for_child(self._lock, f"a call of compiled {self._label}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dispatcher, (self.source, self.options)

@@ -1,6 +1,7 @@
 """Exports a module's forward pass as a function of its inputs and of all its weights."""
 
 import contextlib
+import os
 import threading
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ import torch
 from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
+from trtcy import forking
 from trtcy.errors import Error, UnsupportedError
 from trtcy.torch import refusals
 from trtcy.torch._census import Census
@@ -90,6 +92,14 @@ def trace(
             ) from error
     refusals.check_program(program, request.label, request.census, request.as_eval, watch)
     return program, results[0]
+
+
+def _after_fork() -> None:
+    global _turn
+    _turn = forking.lock_for_child(_turn, "an export by torch")
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextlib.contextmanager
