@@ -1,6 +1,7 @@
 """The commands that use the GPU."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy
@@ -112,6 +113,35 @@ def test_compare_with_given_inputs(command):
     assert command.json("compare pair.onnx --input x=x.npy")["outputs"][0]["shape"] == [3, 5]
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [("", (None, True)), ("--noTF32 --fp32", ("fp32", False)), ("--no-tf32", (None, False))],
+)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "build mlp.onnx --dims 4",
+        "inspect mlp.onnx --dims 4",
+        "compare mlp.onnx --input x.npz",
+        f"bench mlp.onnx --input x.npz {QUICK}",
+        "run mlp.onnx --input x.npz",
+    ],
+)
+def test_each_command_builds_with_the_precision(
+    command, monkeypatch, tmp_path, line, flags, expected
+):
+    def run_in_process(job, listener, gpu_uuid):
+        built.append((job.options.precision, job.options.tf32))
+        return job.run(listener)
+
+    built = []
+    monkeypatch.setenv("TRTCY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(sys.modules[trtcy.build.__module__], "run_in_child", run_in_process)
+    numpy.savez("x.npz", x=models.values(4, 8))
+    command.text(f"{line} {flags}")
+    assert built == [expected]
+
+
 def test_compare_fails_on_a_plan_with_other_weights(command):
     onnx.save(models.mlp(w2=-models.W2), "other.onnx")
     status, out, err = command("compare other.onnx --plan mlp.plan")
@@ -134,6 +164,8 @@ def test_compare_finds_the_first_tensor_that_differs(command, path):
     [
         ("bench mlp.plan --shapes 100000000000x8", "profile 0 takes"),
         ("bench mlp.plan --fp16", "built already"),
+        ("bench mlp.plan --noTF32", "built already"),
+        ("run mlp.plan --no-tf32", "built already"),
         ("bench mlp.plan --dims 4", "built already"),
         ("bench mlp.plan --input doubles.npy", "takes float32, not float64"),
         ("compare mlp.plan", "MODEL.onnx --plan mlp.plan"),

@@ -110,7 +110,7 @@ def test_both_spellings_give_the_plan_that_python_does(command):
         ("mlp.onnx --dims 4 --plugins absent.so", "absent.so"),
         ("mlp.onnx --dims 4 -o mlp.onnx", "would replace"),
         ("mlp.onnx --dims 4 -o absent/new.plan", "folder does not exist"),
-        ("mlp.onnx --dims 4 -o .", "not a regular file"),
+        ("mlp.onnx --dims 4 -o .", "it is a folder"),
     ],
     ids=lambda text: text[:40],
 )
@@ -124,6 +124,11 @@ def test_a_missing_operator_is_named(command):  # F5
     onnx.save(models.graph([("Det", "x", "y")], {"x": [3, 3]}, {"y": []}), "det.onnx")
     assert "'det0' (Det)" in command.refusal("build det.onnx -o old.plan")
     assert sorted(map(str, Path().iterdir())) == ["det.onnx", "mlp.onnx", "old.plan"]
+    assert Path("old.plan").read_bytes() == b"kept"
+
+
+def test_the_timing_cache_is_not_replaced(command):
+    assert "would replace" in command.refusal("build mlp.onnx --timing-cache old.plan -o old.plan")
     assert Path("old.plan").read_bytes() == b"kept"
 
 

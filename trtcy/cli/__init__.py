@@ -1,11 +1,13 @@
 """The `trtcy` command."""
 
 import argparse
+import contextlib
 import logging
 import os
+import re
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Iterator, Sequence
+from typing import NoReturn, TextIO
 
 from trtcy._version import __version__
 from trtcy.cli import abi, bench, build, compare, doctor, inspect, run
@@ -19,6 +21,16 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"trtcy: {printable(message)}; see {self.prog} --help\n")
 
 
+class _Log(logging.Handler):
+    """Prints to the stderr of the moment, which a progress bar replaces. Names stay text."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        is_plain = record.levelno < logging.WARNING
+        level = "" if is_plain else f"{record.levelname.lower()}: "
+        with contextlib.suppress(OSError):
+            print(f"{level}{record.name}: {_for_terminal(self.format(record))}", file=sys.stderr)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     parser = _Parser(prog="trtcy", description="Build, check and run TensorRT engines.")
@@ -27,28 +39,53 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for module in build, inspect, bench, compare, run, doctor, abi:
         name, text = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
-        command.add_argument("-v", "--verbose", action="store_true", help="show the log")
+        command.add_argument("-v", "--verbose", action="store_true", help="show the whole log")
         command.set_defaults(execute=module.execute, parser=command)
         module.declare(command)
     options, unknown = parser.parse_known_args(arguments)
     if unknown:
         options.parser.error(f"unknown arguments: {' '.join(unknown)}")
-    logging.basicConfig(
-        format="%(name)s: %(message)s", level=logging.INFO if options.verbose else logging.ERROR
-    )
     try:
-        options.execute(options)
+        with _logging(options.verbose), contextlib.redirect_stdout(_report_stream(options)):
+            options.execute(options)
         sys.stdout.flush()
     except BrokenPipeError:  # as with `| head`. Python would try again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (Error, OSError, MemoryError) as error:
         message = _ask_for_sizes(error) if isinstance(error, MissingSizesError) else str(error)
-        print(f"trtcy: {printable(message)}", file=sys.stderr)
+        print(f"trtcy: {_for_terminal(message)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+@contextlib.contextmanager
+def _logging(verbose: bool) -> Iterator[None]:
+    root, handler = logging.getLogger(), _Log()
+    level = root.level
+    root.addHandler(handler)
+    root.setLevel(logging.INFO if verbose else logging.WARNING)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
+        root.setLevel(level)
+
+
+def _report_stream(options: argparse.Namespace) -> TextIO:
+    """stdout, unless the command saves its file there."""
+    if output := getattr(options, "output", None) or getattr(options, "html", None):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(output.stat(), os.fstat(sys.stdout.fileno())):
+                return sys.stderr
+    return sys.stdout
+
+
+def _for_terminal(message: str) -> str:
+    """Printable, and with a remedy's keyword argument spelled as the option."""
+    return printable(re.sub(r'precision="(\w+)"', r"--precision \1", message))
 
 
 def _ask_for_sizes(error: MissingSizesError) -> str:

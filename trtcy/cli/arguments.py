@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -56,13 +57,7 @@ def declare_model(parser: argparse.ArgumentParser, what: str) -> None:
     for kind, (flags, form, text) in _SIZES.items():
         group.add_argument(*flags, const=kind, metavar=form, help=text, **ordered)
     group.add_argument("--profile", nargs="?", metavar="N", help="begin a profile", **ordered)
-    precision = group.add_mutually_exclusive_group()
-    precision.add_argument("--precision", type=str.lower, choices=get_args(Precision))
-    for name in "fp16", "bf16":
-        text = f"short for --precision {name}"
-        precision.add_argument(
-            f"--{name}", dest="precision", action="store_const", const=name, help=text
-        )
+    declare_precision(group)
     group.add_argument(
         "--plugins",
         "--staticPlugins",
@@ -71,6 +66,25 @@ def declare_model(parser: argparse.ArgumentParser, what: str) -> None:
         default=[],
         metavar="LIBRARY",
         help="a library of plugins; a plan takes it too",
+    )
+
+
+def declare_precision(group: argparse._ActionsContainer) -> None:
+    """`precision` and `tf32`."""
+    precision = group.add_mutually_exclusive_group()
+    precision.add_argument(
+        "--precision",
+        type=str.lower,
+        choices=get_args(Precision),
+        help="the type of the products; any of them lets float64 be computed as float32",
+    )
+    for name in get_args(Precision):
+        text = f"short for --precision {name}"
+        precision.add_argument(
+            f"--{name}", dest="precision", action="store_const", const=name, help=text
+        )
+    group.add_argument(
+        "--no-tf32", "--noTF32", dest="tf32", action="store_false", help="full float32 products"
     )
 
 
@@ -95,11 +109,15 @@ def files_of(model: Plan | OnnxModel) -> list[Path | None]:
 
 def check_output(output: Path, sources: Iterable[Path | None]) -> None:
     """Refuse, before any long work, a file that cannot be written or that is read."""
-    if not output.parent.is_dir():
+    if not output.exists() and not Path(os.path.realpath(output)).parent.is_dir():
         raise ArgumentError(f"cannot write {str(output)!r}: its folder does not exist")
-    if output.exists() and not output.is_file():
-        raise ArgumentError(f"cannot write {str(output)!r}: it is not a regular file")
-    if output.exists() and any(each and output.samefile(each) for each in sources):
+    if output.is_dir():
+        raise ArgumentError(f"cannot write {str(output)!r}: it is a folder")
+    if output.exists() and not os.access(output, os.W_OK):
+        raise ArgumentError(f"cannot write {str(output)!r}: it is read-only")
+    if output.is_file() and any(
+        each and each.exists() and output.samefile(each) for each in sources
+    ):
         raise ArgumentError(f"the output would replace {str(output)!r}, which is an input")
 
 

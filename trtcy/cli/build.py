@@ -38,15 +38,18 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     model = OnnxModel.open(path := arguments.model_path(options))
     target = options.output or Path(f"{path.stem}.plan")
-    arguments.check_output(target, [*arguments.files_of(model), *options.plugins])
+    arguments.check_output(
+        target, [*arguments.files_of(model), *options.plugins, options.timing_cache]
+    )
     shapes, dims = arguments.read_sizes(options, model.inputs)
     inputs = profiles.with_ranges(model.inputs, profiles.resolve(model.inputs, shapes, dims))
     start = time.perf_counter()
     plan = trtcy.build(
-        path,
+        model.content,
         shapes=shapes,
         dims=dims,
         precision=options.precision,
+        tf32=options.tf32,
         refit=options.refit,
         strip_weights=options.strip_weights,
         plugins=options.plugins,
@@ -54,7 +57,7 @@ def execute(options: argparse.Namespace) -> None:
     )
     seconds, library = time.perf_counter() - start, describe_version(plan.line, plan.version)
     plan.save(target)
-    size = target.stat().st_size
+    size = len(plan._body)
     if options.json:
         facts = {"plan": target, "bytes": size, "seconds": seconds, "library": library}
         print(output.to_json(facts | {"inputs": inputs, "outputs": model.outputs}))

@@ -51,7 +51,7 @@ def execute(options: argparse.Namespace) -> None:
         is_coarse = options.precision in ("fp16", "bf16") or _has_16_bit_floats(tried.model)
         usual = _TOLERANCE_IN_16_BITS if is_coarse else _TOLERANCE
         tolerance = Tolerance(usual if options.rtol is None else options.rtol, options.atol)
-        differences = _compare(tried, path, tolerance)
+        differences = _compare(tried, model.content, tolerance)
         failed = [each.name for each in differences if each.problem]
         first = _locate(model, tried, options, tolerance) if failed and options.locate else None
     if options.json:
@@ -109,7 +109,12 @@ def _locate(
             for ranges in zip(*(each.ranges for each in tensors), strict=True)
         ]
         with trtcy.load(
-            head, device=options.device, cache=False, shapes=shapes, precision=options.precision
+            head,
+            device=options.device,
+            cache=False,
+            shapes=shapes,
+            precision=options.precision,
+            tf32=options.tf32,
         ) as loaded:
             given = {name: tried.inputs[name] for name in names}
             return _compare(trial.Trial(loaded, given), head, tolerance)

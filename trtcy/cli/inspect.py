@@ -30,7 +30,8 @@ def execute(options: argparse.Namespace) -> None:
         raise ArgumentError(f"--device is auto, cuda, cuda:N or cpu, not {options.device!r}")
     source = arguments.open_model(path := arguments.model_path(options))
     if options.html:
-        arguments.check_output(options.html, arguments.files_of(source))
+        read = [*arguments.files_of(source), *inputs.paths(options.input), *options.plugins]
+        arguments.check_output(options.html, read)
         page.require_graphviz()
     survey = Survey(str(path))
     survey.read_file(source)

@@ -1,4 +1,4 @@
-"""Run an ONNX model or a plan on arrays from .npy files."""
+"""Run an ONNX model or a plan on arrays from .npy or .npz files."""
 
 import argparse
 import io
@@ -21,14 +21,16 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--output", type=arguments.path, metavar="OUT.npz", help="where to save the outputs"
     )
     parser.add_argument("--device", default="auto", help="auto (the default), cuda, cuda:N or cpu")
+    arguments.declare_precision(parser.add_argument_group("the build of an ONNX model"))
 
 
 def execute(options: argparse.Namespace) -> None:
-    with trtcy.load(options.model, device=options.device) as model:
-        paths = inputs.locate(options.input, model.inputs)
-        if options.output:
-            arguments.check_output(options.output, _sources(options.model, paths.values()))
-        outputs = model.run(inputs.read(paths))
+    if options.output:
+        arguments.check_output(options.output, _sources(options.model, inputs.paths(options.input)))
+    with trtcy.load(
+        options.model, device=options.device, precision=options.precision, tf32=options.tf32
+    ) as model:
+        outputs = model.run(inputs.read(options.input, model.inputs))
         print(f"Ran on {model.device}")
     for name, array in outputs.items():
         print(f"{name!r}: {array.dtype}{list(array.shape)}")

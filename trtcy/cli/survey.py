@@ -100,8 +100,7 @@ class Survey:
             self.inputs = profiles.with_ranges(model.inputs, ranges)
         load_plugins(options.plugins)
         ranks = {each.name: len(each.shape) for each in self.inputs if each.shape is not None}
-        precision = None if options.precision == "fp32" else options.precision
-        for layer in parse(model, ranks, precision).read_layers():
+        for layer in parse(model, ranks, options.precision).read_layers():
             inputs, outputs = (
                 [_slot(each) for each in side if each.has_tensor]
                 for side in (layer.inputs, layer.outputs)

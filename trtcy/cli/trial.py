@@ -53,17 +53,17 @@ def start(source: Plan | OnnxModel, options: argparse.Namespace, device: str) ->
     """Inputs that no file gives have the shapes that the first profile is tuned for."""
     chosen: dict[str, Shape] = {}
     if isinstance(source, Plan):
-        if options.precision or any(kind != "opt" for kind, _ in options.sizes):
+        if options.precision or not options.tf32 or any(kind != "opt" for kind, _ in options.sizes):
             raise ArgumentError("a plan is built already, so it takes only --shapes and --plugins")
         model = trtcy.load(source, device=device, plugins=options.plugins)
         (shapes,), _ = arguments.read_sizes(options, model.inputs)
         chosen = {name: best for name, (_, best, _) in shapes.items()}
-        given = inputs.read(inputs.locate(options.input, model.inputs))
+        given = inputs.read(options.input, model.inputs)
         extents = [chosen.get(each.name, each.ranges[0].opt) for each in model.inputs]
         if not given:  # before a mistyped size is allocated
             profiles.choose(model.inputs, extents)
     else:
-        given = inputs.read(inputs.locate(options.input, source.inputs))
+        given = inputs.read(options.input, source.inputs)
         model = _build(source, options, device, given)
     made = {}
     for seed, tensor in enumerate(model.inputs):
@@ -82,12 +82,12 @@ def _build(
     for tensor in (each for each in source.inputs if each.name in given):
         if profiles.is_dynamic([tensor]) and dims[0].keys().isdisjoint(tensor.dimension_names):
             shapes[0].setdefault(tensor.name, given[tensor.name].shape)
-    assert source.content.path is not None
     return trtcy.load(
-        source.content.path,
+        source.content,
         device=device,
         shapes=shapes,
         dims=dims,
         precision=options.precision,
+        tf32=options.tf32,
         plugins=options.plugins,
     )
