@@ -44,6 +44,7 @@ cdef extern from "trtcy/builder.hpp" namespace "trtcy::nvinfer1" nogil:
 
     cdef cppclass INetworkDefinition:
         void setName(const char*) except +translate
+        const char* getName() except +translate
         ILayer getLayer(int32_t) except +translate
         void markDebug(const ITensor&) except +translate
         void markUnfusedTensorsAsDebugTensors() except +translate
@@ -106,6 +107,7 @@ cdef extern from "trtcy/builder.hpp" namespace "trtcy::nvinfer1" nogil:
 
     cdef cppclass IBuilderConfig:
         void setFlag(BuilderFlag) except +translate
+        void clearFlag(BuilderFlag) except +translate
         ITimingCache createTimingCache(const void*, size_t) except +translate
         void setTimingCache(const ITimingCache&) except +translate
         void setAlgorithmSelector(const IAlgorithmSelector*) except +translate

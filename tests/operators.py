@@ -4,7 +4,7 @@ import itertools
 import types
 
 import numpy
-from onnx import helper
+from onnx import helper, numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
 
 from tests import models
@@ -28,6 +28,13 @@ def case(operator, x, *operands, outputs=1, opset=20, free=(), **attributes):
     model.graph.node.append(helper.make_node(operator, ["x", *names], results, **attributes))
     name = f"{operator}-{opset} {x.dtype}{shape} {len(operands)} {attributes}"
     return types.SimpleNamespace(name=name, model=model, inputs=[x], rtol=1e-3, atol=1e-7)
+
+
+def written(name, text, *inputs, opset=18, **weights):
+    """A graph in ONNX's own syntax."""
+    model = parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {text}')
+    model.graph.initializer.extend(numpy_helper.from_array(weights[key], key) for key in weights)
+    return types.SimpleNamespace(name=name, model=model, inputs=[*map(numpy.asarray, inputs)])
 
 
 def expected(case):
@@ -91,7 +98,145 @@ def _others():
         yield case("ConvTranspose", x, kernel, bias, strides=[2, 2], output_shape=shape)
 
 
+def _norms():
+    for opset, count in (18, 1), (21, 4):
+        weights = normal(count), normal(count)
+        yield case("GroupNormalization", normal(2, 4, 5, 5), *weights, opset=opset, num_groups=1)
+    x, *weights = (normal(*shape, dtype="float16") for shape in ([3, 4, 70], [4], [4]))
+    yield case("GroupNormalization", 99 * x, *weights, opset=21, free=[0, 2], num_groups=1)
+    yield case("InstanceNormalization", 99 * x, *weights, free=[0, 2])
+    yield case("InstanceNormalization", normal(2, 1, 3, 4, 5), normal(1), normal(1), epsilon=0.5)
+    yield written(
+        "torch's GroupNorm between convolutions",
+        """(float[4, 3, 16, 32] x) => (float[4, 8, 9, 25] y)
+        <float two = {2}, int64[1] last = {-1}, int64[3] four = {4, 4, 1344},
+         int64[3] pair = {4, 2, 900}> {
+            a = Conv<dilations = [2, 2]>(x, first)
+            square = Pow(a, two) mean = ReduceMean(square, last) root = Sqrt(mean) b = Div(a, root)
+            c = Reshape(b, four) d = InstanceNormalization(c, ones4, zeros4)
+            shape = Shape(b) e = Reshape(d, shape) f = Mul(e, gain16)
+            g = Conv<dilations = [2, 2], pads = [0, 0, 1, 1]>(f, second)
+            h = Reshape(g, pair) i = InstanceNormalization(h, ones2, zeros2)
+            other = Shape(g) j = Reshape(i, other) y = Mul(j, gain8)
+        }""",
+        models.values(4, 3, 16, 32),
+        first=models.values(16, 3, 3, 3),
+        second=normal(8, 16, 3, 3),
+        **{f"gain{size}": normal(size, 1, 1, scale=0.3) for size in (8, 16)},
+        **{f"ones{size}": numpy.ones(size, "float32") for size in (2, 4)},
+        **{f"zeros{size}": numpy.zeros(size, "float32") for size in (2, 4)},
+    )
+
+
+def _arithmetic():
+    x = normal(3, 8, dtype="float16")
+    for operands in (), (x[::-1],), (x[::-1], x[0]):
+        yield case("Mean", x, *operands)
+    yield case("Mean", numpy.full(4, 6e4, "float16"), numpy.float16(5e4))
+    yield case("Pow", numpy.array([3, -7, 11, 0]), 15)
+    yield case("Pow", numpy.array([3, -7, 5], "int32"), numpy.float32(11))
+    bases, powers = [3, -7, 2, -1, -1, 1, 0, 5], [33, 17, 62, 1001, -3, 999, 0, -2]
+    yield case("Pow", numpy.array(bases), powers)
+    yield case("Pow", numpy.array([3, 10]), numpy.array([17, 0.5], "float32"))
+
+
+def _resizes():
+    for shape, scales in ([1, 1, 10, 10], [1, 1, 0.6, 0.6]), ([2, 3, 23, 7], [1, 1, 0.35, 2.5]):
+        for free in (), (2, 3):
+            yield case("Resize", normal(*shape), numpy.float32(scales), opset=10, free=free)
+    scales = numpy.float32([1, 1, 0.6, 1.7])
+    for free in (), (2, 3):
+        yield case("Resize", normal(1, 2, 8, 4), None, scales, mode="linear", free=free, **ALIGNED)
+    branches = """
+        a = If(flag) <then_branch = yes () => (float[?, ?, ?, ?] p) { p = Add(x, x) },
+                      else_branch = no () => (float[?, ?, ?, ?] q) { q = Neg(x) }>"""
+    lstm = "h = LSTM<hidden_size = 8>(steps, w, w) mean = ReduceMean(h) a = Add(x, mean)"
+    loop = """
+        a = Loop(two, "", x) <body = b (int64 i, bool c, float[?, ?, ?, ?] v)
+            => (bool d, float[?, ?, ?, ?] u) { d = Identity(c) u = Add(v, v) }>"""
+    for before, mode, transformation, extra, target in [
+        (branches, "linear", "align_corners", "", '"", sizes'),
+        (branches, "cubic", "half_pixel", ", exclude_outside = 1", '"", sizes'),
+        (branches, "cubic", "asymmetric", ", cubic_coeff_a = -0.5", "scales"),
+        (branches, "nearest", "half_pixel", "", "scales"),
+        (branches, "nearest", "asymmetric", ', nearest_mode = "floor"', '"", sizes'),
+        (branches, "linear", "half_pixel_symmetric", "", "scales"),
+        (lstm, "linear", "pytorch_half_pixel", "", '"", sizes'),
+        (loop, "linear", "half_pixel", "", "scales"),
+    ]:
+        attributes = f'mode = "{mode}", coordinate_transformation_mode = "{transformation}"{extra}'
+        yield written(
+            f"Resize after {before.split()[2][:4]} {attributes}",
+            f"""(float[4, 1, h, w] x, bool flag) => (float[4, 1, ?, ?] y)
+            <int64[4] sizes = {{4, 1, 24, 40}}, int64 two = {{2}}> {{
+                {before}
+                turned = Transpose<perm = [0, 1, 3, 2]>(a)
+                y = Resize<{attributes}>(turned, "", {target})
+            }}""",
+            normal(4, 1, 19, 31),
+            True,
+            opset=19,
+            scales=scales,
+            steps=normal(3, 1, 8),
+            w=normal(1, 32, 8),
+        )
+
+
+def _clipped():
+    x, w, r, bias = normal(6, 2, 8), normal(2, 64, 8), normal(2, 64, 16), normal(2, 128)
+    yield case("LSTM", x, w[:1] / 4, r[:1] / 4, hidden_size=16, clip=0.5)
+    states = normal(2, 2, 16), normal(2, 2, 16, scale=3), normal(2, 48, scale=0.2)
+    options = {"outputs": 3, "hidden_size": 16, "direction": "bidirectional", "clip": 1.5}
+    yield case("LSTM", x, w / 8, r / 8, bias, None, *states, **options)
+    for operator, rows in ("GRU", 48), ("RNN", 16):
+        yield case(operator, x, w[:1, :rows] / 4, r[:1, :rows] / 4, hidden_size=16, clip=0.5)
+
+
+def _attention():
+    for name, operands in ("distinct", "x, k, k"), ("one tensor", "x, x, x"):
+        yield written(
+            f"Attention in float32, {name}",
+            f"(float[2, 4, 8, 16] x) => (float[2, 4, 8, 16] y) {{ y = Attention({operands}) }}",
+            normal(2, 4, 8, 16, scale=0.5),
+            opset=23,
+            k=normal(2, 4, 8, 16, scale=0.5),
+        )
+    mask = numpy.tri(16, k=-3, dtype=bool)  # its first rows are masked whole
+    yield written(
+        "the guard after a softmax",
+        """(float16[2, 2, 16, 32] x, float16[16, 16] mask) => (float16[2, 2, 16, 32] y) {
+            k = Transpose<perm = [0, 1, 3, 2]>(x) scores = MatMul(x, k) masked = Add(scores, mask)
+            p = Softmax(masked) nan = IsNaN(p) safe = Where(nan, zero, p) y = MatMul(safe, x)
+        }""",
+        normal(2, 2, 16, 32, scale=0.3, dtype="float16"),
+        numpy.where(mask, 0, -numpy.inf).astype("float16"),
+        opset=20,
+        zero=numpy.zeros((), "float16"),
+    )
+
+
+def counting_loop(start):
+    """It stops at 5, and stacks the numbers on its way."""
+    return written(
+        f"a loop from {start} that stops early",
+        """(float x) => (float[n] y, float last)
+        <float one = {1}, float five = {5}, int64 trips = {100}, bool go = {1}> {
+            last, y = Loop(trips, go, x) <body = b (int64 i, bool c, float v)
+                => (bool more, float w, float seen) {
+                    w = Add(v, one) more = Less(w, five) seen = Identity(w)
+                }>
+        }""",
+        numpy.float32(start),
+    )
+
+
 CASES = [
+    *_norms(),
+    *_arithmetic(),
+    *_resizes(),
+    *_clipped(),
+    *_attention(),
+    *map(counting_loop, (0, 7, -500)),
     *_others(),
     *_logarithms(),
     *_pools(),

@@ -2,10 +2,11 @@
 
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from trtcy import dimensions
 from trtcy.errors import ArgumentError, ShapeError
 from trtcy.values import Shape, ShapeRange, TensorInfo
 
@@ -14,6 +15,7 @@ ProfileOption = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 Inputs = Sequence[TensorInfo]
 
 MAX_RANK = 8
+SIZE_LIMIT = 2**31 - 1  # TensorRT reads only 32 bits of a dimension
 
 
 class Declared(ShapeRange):
@@ -64,6 +66,11 @@ def check_shape(tensor: TensorInfo, shape: Shape) -> None:
         or any(fixed not in (-1, size) for fixed, size in zip(tensor.shape, shape, strict=True))
     ):
         raise ShapeError(f"the shape {shape} does not fit input {tensor}")
+    if max(shape, default=0) > SIZE_LIMIT:
+        raise ShapeError(
+            f"input {tensor.name!r} has a dimension of {max(shape):,}, past TensorRT's limit of "
+            f"{SIZE_LIMIT:,}; split the input, or give it more axes"
+        )
 
 
 def check_shapes(inputs: Inputs, shapes: Sequence[Shape]) -> None:
@@ -113,43 +120,6 @@ def choose(inputs: Inputs, extents: Sequence[Shape]) -> int:
     return min(fitting, key=distance) if len(fitting) > 1 else fitting[0]
 
 
-def widenings(inputs: Inputs, shapes: Sequence[Shape]) -> Iterator[Profile]:
-    """Profiles that hold both `shapes` and the inputs' present range, the roomiest first.
-
-    A model may not be able to run a roomy bound, such as an image of one pixel, so the later
-    ones leave room in the batch dimension only, and the last leaves none.
-    """
-    batch_names = {_name(tensor, 0) for tensor in inputs} - {""}
-    both, above, below, neither = (True, True), (False, True), (True, False), (False, False)
-    offered: list[Profile] = []
-    for batch_room, other_room in [
-        *((both, each) for each in (both, above, below, neither)),
-        (neither, neither),
-    ]:
-        profile: Profile = {}
-        for tensor, shape in zip(inputs, shapes, strict=True):
-            bounds = []
-            for axis, size in enumerate(shape):
-                room = batch_room if axis == 0 or _name(tensor, axis) in batch_names else other_room
-                fixed = tensor.shape is not None and tensor.shape[axis] != -1
-                old = tuple(bound[axis] for bound in tensor.range or ())
-                bounds.append(_widened(size, old, *(neither if fixed else room)))
-            profile[tensor.name] = Declared(*_from_bounds(bounds))
-        if profile not in offered:
-            offered.append(profile)
-            yield profile
-
-
-def _widened(size: int, old: Shape, room_below: bool, room_above: bool) -> Shape:
-    """One dimension's min, opt and max. Powers of two let similar calls share a cached plan."""
-    low, best, high = old or (size, size, 0)
-    if size or not old:
-        best = 1 << max(size - 1, 0).bit_length() if room_above else size
-    if size > high or not old:
-        high = max(best, 2 * high) if room_above else size
-    return min(low, size, 1 if room_below else size), min(best, high), high
-
-
 def _as_list(option: str, given: ProfileOption) -> Sequence[Mapping[str, Any]]:
     listed = [given or {}] if given is None or isinstance(given, Mapping) else given
     if not (isinstance(listed, list | tuple) and listed) or not all(
@@ -175,6 +145,7 @@ def _profile(inputs: Inputs, shapes: Mapping[str, Any], dims: Mapping[str, Any])
                         f"dimension {name!r} is given as {named[name]}, "
                         f"and as {triple} in input {tensor.name!r}"
                     )
+    named = {name: each for name in names if (each := dimensions.derive(name, named))} | named
     missing = []
     for tensor in inputs:
         if tensor.name in profile:
@@ -189,14 +160,16 @@ def _profile(inputs: Inputs, shapes: Mapping[str, Any], dims: Mapping[str, Any])
             profile[tensor.name] = Declared(*_from_bounds(sizes))
     if missing:
         needed = {name: ... for tensor in missing for name in tensor.dimension_names}
-        dimensions = [name for name in needed if name and name not in named]
-        wanted = [f"{name!r}: (min, opt, max)" for name in dimensions]
+        ones = dict.fromkeys(needed, 1) | {name: each[-1] for name, each in named.items()}
+        lacking = [name for name in needed if name and name not in named]
+        lacking = [name for name in lacking if dimensions.evaluate(name, ones) is None] or lacking
+        wanted = [f"{name!r}: (min, opt, max)" for name in lacking]
         error = MissingSizesError(
             f"a build needs the sizes of {', '.join(map(str, missing))}. Give "
             + (f"dims={{{', '.join(wanted)}}} or " if wanted else "")
             + f"shapes={{{missing[0].name!r}: [min, opt, max]}}"
         )
-        error.tensors, error.dimensions = missing, dimensions
+        error.tensors, error.dimensions = missing, lacking
         raise error
     return profile
 

@@ -44,6 +44,7 @@ struct ILayer : Object {
 
 struct INetworkDefinition : Object {
     void setName(char const* name) const { call<VNetworkDefinition_setName>(name); }
+    char const* getName() const { return require<VNetworkDefinition_getName>(); }
     ILayer getLayer(int32_t index) const {
         return part<ILayer>(require<VNetworkDefinition_getLayer>(index));
     }
@@ -126,6 +127,7 @@ struct ITimingCache : Object {
 
 struct IBuilderConfig : Object {
     void setFlag(BuilderFlag flag) const { call<VBuilderConfig_setFlag>(flag); }
+    void clearFlag(BuilderFlag flag) const { call<VBuilderConfig_clearFlag>(flag); }
     ITimingCache createTimingCache(void const* blob, size_t size) const {
         return create<ITimingCache, VBuilderConfig_createTimingCache>({}, blob, size);
     }

@@ -178,6 +178,7 @@ using TensorFormats = uint32_t;
     X(VBuilder, createOptimizationProfile, IOptimizationProfile*()) \
     X(VBuilder, setErrorRecorder, void(IErrorRecorder*)) \
     X(VBuilderConfig, addOptimizationProfile, int32_t(IOptimizationProfile const*)) \
+    X(VBuilderConfig, clearFlag, void(BuilderFlag)) \
     X(VBuilderConfig, createTimingCache, ITimingCache*(void const*, size_t)) \
     X(VBuilderConfig, setAlgorithmSelector, void(IAlgorithmSelector*)) \
     X(VBuilderConfig, setFlag, void(BuilderFlag)) \
@@ -189,6 +190,7 @@ using TensorFormats = uint32_t;
     X(VOptimizationProfile, setShapeValuesV2, bool(char const*, OptProfileSelector, int64_t const*, int32_t)) \
     X(VNetworkDefinition, getInput, ITensor*(int32_t)) \
     X(VNetworkDefinition, getLayer, ILayer*(int32_t)) \
+    X(VNetworkDefinition, getName, char const*()) \
     X(VNetworkDefinition, getNbInputs, int32_t()) \
     X(VNetworkDefinition, getNbLayers, int32_t()) \
     X(VNetworkDefinition, getNbOutputs, int32_t()) \

@@ -13,17 +13,16 @@ from onnx.reference import ReferenceEvaluator
 import trtcy
 from tests import conformance, models, operators
 from trtcy import backend
-from trtcy.builder import graph
-from trtcy.builder.operators import _RANDOM
-from trtcy.builder.rewrites import REWRITES
+from trtcy.graph.legalize import legalize
+from trtcy.graph.operators import RANDOM
+from trtcy.graph.rewrites import REWRITES
 
 SAMPLE = 120
 
 
 def mended(model):
-    return onnx.load_from_string(
-        graph.for_tensorrt(graph.decode(model.SerializeToString(), ""), {}, "")
-    )
+    copy = onnx.load_from_string(model.SerializeToString())
+    return onnx.load_from_string(legalize(copy, {}, "").data)
 
 
 def build_for(model, inputs):
@@ -43,10 +42,10 @@ def suite():
 @pytest.mark.parametrize("case", operators.CASES, ids=lambda case: case.name)
 def test_a_rewrite_means_the_same_and_builds(case):
     model, expected = mended(case.model), operators.expected(case)
-    for node in model.graph.node:  # TensorRT has CastLike in any opset
-        if node.op_type == "CastLike":
-            to = helper.np_dtype_to_tensor_dtype(case.inputs[0].dtype)
-            node.CopyFrom(helper.make_node("Cast", node.input[:1], node.output, to=to))
+    if "Range" in {node.op_type for node in model.graph.node}:  # TensorRT has it in any opset
+        model.opset_import[0].version = max(model.opset_import[0].version, 11)
+    for node in (node for node in model.graph.node if node.op_type == "Attention"):
+        del node.attribute[-1]  # TensorRT's own
     results = backend.run_model(model, case.inputs, "CPU", cache=False)
     conformance.check(results, expected, 2e-3, 1e-5)
     assert build_for(case.model, case.inputs).line == "rtx"
@@ -96,19 +95,20 @@ def test_forms_that_have_no_rewrite():
     clip = operators.case("Clip", models.values(4, dtype="int8"), numpy.int8(0))
     x, kernel = operators.normal(1, 2, 4, 4), operators.normal(2, 2, 3, 3)
     grown = operators.case("ConvTranspose", x, kernel, free=[2], output_shape=[5, 5])
-    scales = numpy.array([1, 1, 0.6, 0.5], "float32")
-    resize = operators.case("Resize", x, None, scales, mode="linear", **operators.ALIGNED)
+    weights = operators.normal(1, 32, 2), operators.normal(1, 32, 8)
+    lstm = operators.case("LSTM", x[0, :, :, :2], *weights, clip=1.0, activations=["Tanh"] * 3)
+    endless = operators.counting_loop(0)
+    endless.model.graph.node[0].input[0] = ""
     boxes = operators.case("RoiAlign", x, numpy.ones((1, 4), "float32"), [0])
     for case, message in (
-        (resize, "Resize node .* fractional"),
+        (lstm, "LSTM node .* other activations"),
+        (endless, "Loop node .* no trip count"),
         (boxes, "RoiAlign node .* plugin"),
         (clip, "Clip node .* int8 bounds"),
         (grown, "ConvTranspose node .* unknown"),
     ):
         with pytest.raises(trtcy.UnsupportedError, match=message):
             trtcy.Network.from_onnx(case.model)
-    resize.model.producer_name = "pytorch"
-    assert trtcy.Network.from_onnx(resize.model).outputs[0].shape == (1, 2, 2, 2)
 
 
 def test_a_refusal_inside_a_rewrite_names_the_models_node():
@@ -145,7 +145,7 @@ def test_a_loop_keeps_the_name_of_its_condition_and_is_rewritten_inside():  # M5
 
 def test_the_manual_lists_every_operator():
     page = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
-    assert [name for name in [*REWRITES, *_RANDOM] if f"`{name}`" not in page] == []
+    assert [name for name in [*REWRITES, *RANDOM] if f"`{name}`" not in page] == []
 
 
 def test_the_backend_on_the_cpu():

@@ -7,6 +7,7 @@ import trtcy
 from tests import models
 from trtcy import profiles
 from trtcy.builder.source import OnnxModel
+from trtcy.model.widening import widenings
 
 INPUTS = OnnxModel.open(models.pair()).inputs
 
@@ -52,7 +53,7 @@ def test_refusals(options, message):  # M6
 def test_widening_keeps_the_old_range_and_at_least_doubles_it(calls):
     inputs = INPUTS
     for shape in calls:
-        old, offers = inputs[0].range, list(profiles.widenings(inputs, [shape, shape]))
+        old, offers = inputs[0].range, list(widenings(inputs, [shape, shape]))
         for offer in offers:
             bounds = offer["x"]
             assert bounds == offer["b"]

@@ -174,6 +174,7 @@ Builder* new_builder() {
                 {"getNbLayers", [](Definition* self) { return int(self->network->nodes.size()); }},
                 {"getLayer", [](Definition* self, int index) { return self->layers.at(index); }},
                 {"setName", [](Definition* self, char const* name) { self->name = name; }},
+                {"getName", [](Definition* self) { return self->name.c_str(); }},
                 {"markDebug", [](Definition*, NetworkTensor* tensor) { return tensor->is_debug = true; }},
                 {"markUnfusedTensorsAsDebugTensors", [](Definition* self) { return self->debug_unfused = true; }},
                 {"getNbInputs", [](Definition* self) { return int(self->inputs.size()); }},
@@ -187,6 +188,7 @@ Builder* new_builder() {
                 {"setProgressMonitor", [](Config* self, void* monitor) { self->monitor = monitor; }},
                 {"setProfilingVerbosity", [](Config* self, int verbosity) { self->verbosity = verbosity; }},
                 {"setFlag", [](Config* self, int flag) { self->flags |= uint64_t(1) << flag; }},
+                {"clearFlag", [](Config* self, int flag) { self->flags &= ~(uint64_t(1) << flag); }},
                 {"setAlgorithmSelector", [](Config* self, void* selector) { self->selector = selector; }},
                 {"setTimingCache", [](Config* self, Timings* timings, bool) { return self->timings = timings, true; }},
                 {"createTimingCache", [](Config* self, char const* data, size_t size) -> Timings* {

@@ -80,7 +80,12 @@ cdef class Parsed:
             describe_port(self.network.getOutput(index), table) for index in range(count)
         ])
 
-    def rename(self, str name not None) -> None:
+    @property
+    def name(self) -> str:
+        return self.network.getName().decode("utf-8", "replace")
+
+    @name.setter
+    def name(self, str name not None) -> None:
         self.network.setName(name.encode())
 
     def read_layers(self) -> tuple:
@@ -111,6 +116,8 @@ cdef class Parsed:
             config.setFlag(table.value("BuilderFlag", "kREFIT"))
         if options.strip_weights:
             config.setFlag(table.value("BuilderFlag", "kSTRIP_PLAN"))
+        if not options.tf32:
+            config.clearFlag(table.value("BuilderFlag", "kTF32"))
         set_formats(self.network, options.formats, table)
         if options.debug_tensors:
             mark_debug(self.network, options.debug_tensors)

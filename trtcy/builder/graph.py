@@ -11,15 +11,12 @@ import numpy
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
-from trtcy.builder import functions, operators
-from trtcy.builder.precision import lower
 from trtcy.builder.splice import graphs
 from trtcy.errors import BuildError, UnsupportedError
 from trtcy.files import ONNX_LIMIT, TOO_LARGE
-from trtcy.values import echo_name
 
 # Exporters write these for any unknown size. As names, they would declare such sizes equal.
-_NOT_NAMES = ("?", "-1", "None")
+NOT_NAMES = ("?", "-1", "None")
 
 
 def decode(data: bytes, label: str) -> onnx.ModelProto:
@@ -96,37 +93,11 @@ def external_extent(tensor: onnx.TensorProto, label: str) -> tuple[str, int, int
 
 
 def for_tensorrt(
-    model: onnx.ModelProto, ranks: Mapping[str, int], label: str, precision: str | None = None
+    model: onnx.ModelProto, ranks: Mapping[str, int], label: str, precision: str | None = "fp32"
 ) -> bytes:
-    """The model in a form that TensorRT reads as ONNX means it. Changes `model`."""
-    model = functions.inline(model, label)
-    for tensor in external_tensors(model):
-        if all(entry.key != "length" for entry in tensor.external_data):  # it would read to the end
-            tensor.external_data.add(key="length", value=str(external_extent(tensor, label)[2]))
-    weights = {tensor.name for tensor in model.graph.initializer}
-    outputs = {value.name: value for value in model.graph.output}
-    for value in model.graph.input:
-        if value.name in weights:
-            continue
-        if (output := outputs.get(value.name)) is not None:
-            output.name = echo_name(value.name)
-            model.graph.node.append(onnx.helper.make_node("Identity", [value.name], [output.name]))
-        tensor_type = value.type.tensor_type
-        for dim in tensor_type.shape.dim:
-            if dim.dim_param in _NOT_NAMES:
-                dim.ClearField("dim_param")
-        if not tensor_type.HasField("shape"):  # TensorRT would make it a scalar
-            if value.name not in ranks:
-                raise BuildError(
-                    f"input {value.name!r} of {label} has no rank; give trtcy.build its shape"
-                )
-            tensor_type.shape.SetInParent()
-            for _ in range(ranks[value.name]):
-                tensor_type.shape.dim.add()
-    model = operators.mend(model, label)
-    if precision in ("fp16", "bf16"):
-        lower(model, precision)
-    return encode(model, label)
+    from trtcy.graph.legalize import legalize
+
+    return legalize(model, ranks, label, precision).data
 
 
 def _names(model: onnx.ModelProto) -> Iterator[str]:
@@ -153,5 +124,5 @@ def _port(value: onnx.ValueInfoProto, label: str) -> dict[str, Any]:
         "name": value.name,
         "dtype": dtype.name,
         "shape": shape if tensor_type.HasField("shape") else None,
-        "dimension_names": ["" if dim.dim_param in _NOT_NAMES else dim.dim_param for dim in dims],
+        "dimension_names": ["" if dim.dim_param in NOT_NAMES else dim.dim_param for dim in dims],
     }

@@ -42,7 +42,7 @@ class Job:
             shapes = {
                 each.name: each.shape or () for each in OnnxWeights(self.model).tensors.values()
             }
-            parsed.rename(weight_note.write(shapes, self.options.strip_weights))
+            parsed.name = weight_note.write(shapes, self.options.strip_weights, parsed.name)
         has_shape_tensors = any(tensor.is_shape_tensor for tensor in parsed.inputs)
 
         def on_warning(text: str) -> None:

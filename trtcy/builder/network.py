@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from trtcy import notebook
+from trtcy import notebook, weight_note
 from trtcy.abi._library import get_library
 from trtcy.abi.plugins import Plugins, load_plugins
 from trtcy.builder._native import Parsed
@@ -30,7 +30,7 @@ class Network:
     def __init__(self, model: OnnxModel) -> None:
         if not isinstance(model, OnnxModel):
             raise ArgumentError("use Network.from_onnx")
-        parsed = parse(model, {})
+        parsed = parse(model, {}, "fp32")  # a build may refuse its float64, or allow it
         self._model = model
         self.inputs: tuple[TensorInfo, ...] = parsed.inputs
         self.outputs: tuple[TensorInfo, ...] = parsed.outputs
@@ -65,10 +65,11 @@ class Network:
 def parse(model: OnnxModel, ranks: Mapping[str, int], precision: str | None = None) -> Parsed:
     """Check and parse a model. `ranks` serves the inputs whose rank it does not give."""
     from trtcy.builder import blame, graph
+    from trtcy.graph.legalize import legalize
 
     model.require_unchanged()
     label = model.label
-    data = graph.for_tensorrt(graph.decode(model.content.data, label), ranks, label, precision)
+    data, index_limits = legalize(graph.decode(model.content.data, label), ranks, label, precision)
     get_library()  # a missing library is no fault of the model
     try:
         parsed = Parsed(data, model.content.path)
@@ -82,4 +83,7 @@ def parse(model: OnnxModel, ranks: Mapping[str, int], precision: str | None = No
     for tensor in parsed.inputs + parsed.outputs:
         if (dtype := declared[tensor.name]) != tensor.dtype:
             logger.warning("TensorRT makes %r %s, not %s", tensor.name, tensor.dtype, dtype)
+    positions = {tensor.name: index for index, tensor in enumerate(parsed.inputs)}
+    limits = {positions[name]: limit for name, limit in index_limits.items()}
+    parsed.name = weight_note.with_index_limits(parsed.name, limits)
     return parsed

@@ -2,6 +2,8 @@
 
 cimport cython
 from cuda cimport CUstream, capture_id
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
 from trtcy.abi._process cimport process
@@ -26,10 +28,11 @@ import weakref
 
 from trtcy import dtypes
 from trtcy.enums import TensorLocation
-from trtcy.errors import ArgumentError, UnsupportedError
+from trtcy.errors import ArgumentError, BoundsError, UnsupportedError
 from trtcy.values import echo_name
 
 cdef Py_ssize_t FORM_LIMIT = 1 << 14
+cdef tuple INDEX_TYPES = ("int32", "int64")
 
 
 @cython.final
@@ -45,6 +48,7 @@ cdef class GpuRunner(Runner):
     cdef object embeddings  # by capture and stream
     cdef vector[Py_ssize_t] positions
     cdef vector[char] by_value
+    cdef vector[int64_t] index_limits  # for each input, or 0
 
     def __init__(
         self, Core core not None, tuple inputs, tuple outputs, Counters counters, graphs, profiler
@@ -60,6 +64,10 @@ cdef class GpuRunner(Runner):
                     f"a Model cannot run this engine, as {tensor.name!r} {reason}; "
                     "use an ExecutionContext"
                 )
+        limits = core.note.index_limits
+        by_name = {tensor.name: limits.get(index, 0) for index, tensor in enumerate(core.inputs)}
+        for tensor in inputs:
+            self.index_limits.push_back(by_name[tensor.name] if tensor.dtype in INDEX_TYPES else 0)
         self.core = core
         self.forms = {}
         self.embeddings = weakref.WeakValueDictionary()
@@ -113,6 +121,8 @@ cdef class GpuRunner(Runner):
                 views[index] = _fresh(view.kind.library.compact(view.array))
             else:
                 self.look_for_pin(view)
+            if view.device == HOST and self.index_limits[index]:
+                _check_indices(views[index], self.index_limits[index], self.input_names[index])
         if targets is not None:
             for view in targets:
                 if view is not None and view.contiguous:
@@ -333,6 +343,25 @@ cdef list _own_arrays(Form form, list views, bint borrowed):
 cdef inline bint _is_direct(View view) noexcept:
     """Whether the array can be used as it is. A host array only needs to be copied from or to."""
     return view.contiguous and (view.device == HOST or view.aligned())
+
+
+cdef int _check_indices(View view, int64_t limit, str name) except -1:
+    """Refuse a host array with an index outside its table. A negative one counts from the end."""
+    cdef size_t at, width = view.dtype.itemsize
+    cdef int32_t narrow
+    cdef int64_t index
+    for at in range(view.nbytes // width):
+        if width == sizeof(index):
+            memcpy(&index, view.data + at * width, sizeof(index))  # it may be misaligned
+        else:
+            memcpy(&narrow, view.data + at * width, sizeof(narrow))
+            index = narrow
+        if not -limit <= index < limit:
+            raise BoundsError(
+                f"input {name!r} holds the index {index}, but the table that it looks into has "
+                f"{limit} entries; token ids must come from the model's own tokenizer"
+            )
+    return 0
 
 
 cdef View _fresh(object array):

@@ -1,5 +1,6 @@
 """Gets a model its engines: from a plan, from the cache, or from a build."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -16,12 +17,13 @@ from trtcy.builder.options import BuildOptions
 from trtcy.builder.source import OnnxModel
 from trtcy.cache import Cache, entry_name, file_digest
 from trtcy.driver._device import Device
-from trtcy.errors import OutOfMemoryError, ShapeError
+from trtcy.errors import BuildError, OutOfMemoryError, ShapeError
 from trtcy.model._gpu import GpuRunner
 from trtcy.model._runner import Counters, Runner
 from trtcy.model.kernels import KernelEntry, open_engine
 from trtcy.model.refit import restore
 from trtcy.model.weights import Weights
+from trtcy.model.widening import widenings
 from trtcy.plan import Plan
 from trtcy.runtime._core import Core
 from trtcy.runtime.protocols import Profiler
@@ -81,23 +83,44 @@ class Engines:
         self, model: OnnxModel, ranges: list[profiles.Profile], weights: Weights
     ) -> GpuRunner:
         """A runner for the profiles, whose inputs and outputs are in the ONNX graph's order."""
+        return self._open(model, *self._plan(model, ranges), weights)
+
+    def _plan(
+        self, model: OnnxModel, ranges: list[profiles.Profile], is_guess: bool = False
+    ) -> tuple[bytes, list[profiles.Profile]]:
+        """A plan from the cache or from a build, and its profiles.
+
+        The failure of a guessed profile is cached too, so that no later start builds it again.
+        """
         if self.favourite is not None and profiles.is_dynamic(model.inputs):
             ranges = ranges + profiles.resolve(model.inputs, self.favourite, None)
         job = Job(model, ranges, self.options)
         gpu = self.device.gpu
         target = get_library().version, gpu.name, gpu.capability
+        key = self.options.cache_key
+        cache = Cache(None) if key is None else self.cache
+        plugins = list(map(file_digest, job.plugins))
+        ingredients = model.fingerprint(), ranges, key, target, plugins
+        model.require_unchanged()
 
         def build() -> bytes:
+            if is_guess and (reason := cache.get(entry_name("failure", *ingredients))):
+                raise ShapeError(reason.decode())
             logger.info("building %s", job)
-            data = run_job(job, gpu.uuid)
+            try:
+                data = run_job(job, gpu.uuid)
+            except (ShapeError, BuildError) as error:
+                if is_guess:
+                    cache.put(entry_name("failure", *ingredients), ascii(error).encode())
+                raise
             self.counters.builds += 1
             return data
 
-        key = self.options.cache_key
-        plugins = list(map(file_digest, job.plugins))
-        entry = entry_name("plan", model.fingerprint(), ranges, key, target, plugins)
-        model.require_unchanged()
-        data = build() if key is None else self.cache.get_or_make(entry, build)
+        return cache.get_or_make(entry_name("plan", *ingredients), build), ranges
+
+    def _open(
+        self, model: OnnxModel, data: bytes, ranges: list[profiles.Profile], weights: Weights
+    ) -> GpuRunner:
         core, saved = open_engine(Plan(files.Content(data, None)), self.device, self.cache)
         restore(core, weights if self.options.refit else Weights())
         built = {tensor.name: tensor for tensor in core.tensors}
@@ -124,13 +147,17 @@ class Engines:
             )
             self.save_kernels(old)
         (fixed,) = profiles.resolve(model.inputs[len(old.inputs) :], None, None)
-        *roomy, tightest = (each | fixed for each in profiles.widenings(old.inputs, shapes))
-        for profile in roomy:
+        *roomy, tightest = ([each | fixed] for each in widenings(old.inputs, shapes))
+        last_resort = functools.cache(lambda: self._plan(model, tightest))
+        for ranges in roomy:
             try:
-                return self.from_onnx(model, [profile], weights_of(old))
-            except (ShapeError, OutOfMemoryError) as error:
+                return self._open(model, *self._plan(model, ranges, True), weights_of(old))
+            except (ShapeError, BuildError, OutOfMemoryError) as error:
                 logger.info("trying a narrower range: %s", error)
-        return self.from_onnx(model, [tightest], weights_of(old))
+                is_build_error = isinstance(error, BuildError)
+            if is_build_error:
+                last_resort()  # which raises at once if the range was not the cause
+        return self._open(model, *last_resort(), weights_of(old))
 
     def attach(self, profiler: Profiler | None, old: Runner) -> Runner:
         """A runner like `old` that reports to `profiler`. Its contexts and graphs are its own."""

@@ -1,4 +1,4 @@
-"""Inlines a model's local functions, whose domains TensorRT ignores. This imports onnx."""
+"""Inlines a model's local functions, whose domains TensorRT ignores."""
 
 import graphlib
 
