@@ -22,6 +22,7 @@ from pathlib import Path
 
 import numpy
 import onnx
+from packaging.version import Version
 
 import trtcy
 from trtcy import backend
@@ -31,6 +32,8 @@ TOLERANCE = 1e-2  # the suite's own is 1e-3, which TF32 cannot keep
 HANG_SECONDS = 120
 CALLS = 3  # a plain enqueue, a capture and a replay
 WITH_WEIGHTS = " with weights"
+# onnx 1.24 corrected what these expect, to what ONNX Runtime, torch and TensorRT compute.
+CORRECTED = "resize_downsample_scales_(linear|cubic)_align_corners"
 FAULTS = ("wrong", "unnamed", "crash", "hang")
 
 
@@ -38,7 +41,9 @@ def collect():
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):  # some cases divide by zero
-        return collect_testcases(None)
+        cases = collect_testcases(None)
+    is_old = Version(onnx.__version__) < Version("1.24")
+    return [case for case in cases if not (is_old and re.search(CORRECTED, case.name))]
 
 
 def with_weights(case):

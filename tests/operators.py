@@ -245,3 +245,33 @@ CASES = [
     case("Pad", normal(3, 6), [0, 2, 1, -2], mode="wrap"),
     case("Pad", normal(3, 6), [-1, 3], None, [1], mode="wrap"),
 ]
+
+
+def _gather(name, body, shape, spoiled, table):
+    """Of a table with 5 rows and 5 columns. A stray index at [1, 0] spoils those results."""
+    made = written(
+        name,
+        f"(int64[3, 2] indices) => (float{shape} y) {{ {body} }}",
+        [[0, -1], [4, 1], [-5, 2]],
+        table=table,
+    )
+    made.spoiled = spoiled
+    return made
+
+
+_TABLE = numpy.arange(1, 26, dtype="float32").reshape(5, 5)
+GATHERS = [
+    _gather("rows", "y = Gather(table, indices)", [3, 2, 5], numpy.s_[1, 0], _TABLE),
+    _gather(
+        "columns", "y = Gather<axis = 1>(table, indices)", [5, 3, 2], numpy.s_[:, 1, 0], _TABLE
+    ),
+    _gather("elements", "y = GatherElements(table, indices)", [3, 2], numpy.s_[1, 0], _TABLE),
+    _gather("points", "y = GatherND(table, indices)", [3], numpy.s_[1], _TABLE),
+    _gather(
+        "ids that are mapped first",
+        "ids = Gather(table, indices) t = Cast<to = 1>(table) y = Gather(t, ids)",
+        [3, 2],
+        numpy.s_[1, 0],
+        numpy.array([3, 0, 4, 1, 2]),
+    ),
+]

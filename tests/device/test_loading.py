@@ -12,6 +12,7 @@ from tests import models, processes
 from tests.device.tensors import assert_equal, on_gpu
 from tests.models import mlp_result, values
 from trtcy import profiles
+from trtcy.model import engines
 
 
 def test_builds_at_the_first_call_and_widens(caplog):
@@ -39,6 +40,27 @@ def test_widening_keeps_to_what_the_model_can_run():
             with pytest.raises(trtcy.ShapeError):
                 model(values(length))
         assert_equal(model(x), -x.reshape(-1, 3))
+
+
+def test_a_guess_that_crashes_the_builder_gives_way_and_is_not_built_again(monkeypatch, tmp_path):
+    tried = []
+
+    def build(job, *arguments, run_job=engines.run_job):
+        tried.append(bounds := job.profiles[0]["x"])
+        if bounds.min[1] == 1 or bounds.max[0] > 100:
+            raise trtcy.BuildError("TensorRT's builder crashed")
+        return run_job(job, *arguments)
+
+    monkeypatch.setattr(engines, "run_job", build)
+    x = values(2, 6)
+    for builds in 3, 0:  # the guess, the call's own shapes, and the next guess
+        tried.clear()
+        model = trtcy.load(models.pair(), cache=tmp_path)
+        assert_equal(model(x, x)[0], x + x)
+        assert (len(tried), model.inputs[0].range) == (builds, ((1, 6), (2, 8), (2, 8)))
+    with pytest.raises(trtcy.BuildError, match="crashed"):
+        model(values(200, 6), values(200, 6))
+    assert len(tried) == 2  # no range would help
 
 
 def test_threads_widen_together():
@@ -145,7 +167,9 @@ def test_an_input_that_is_also_an_output_keeps_its_name():  # M5
 @pytest.mark.gpu_only
 def test_float64_is_narrowed_in_the_open(caplog):  # M5
     source = models.graph([("Neg", "x", "y")], {"x": [2]}, {"y": [2]}, dtype="float64")
-    with trtcy.load(source, cache=False) as model:
+    with pytest.raises(trtcy.UnsupportedError, match="float64, which TensorRT lacks"):
+        trtcy.load(source)
+    with trtcy.load(source, cache=False, precision="fp32") as model:
         assert model.inputs[0].dtype == "float32"
         assert_equal(model(x := values(2)), -x)
     assert "TensorRT makes 'x' float32, not float64" in caplog.text

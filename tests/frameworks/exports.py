@@ -75,3 +75,33 @@ class Transformer(nn.Module):
             by_name = dict(zip(names, axes, strict=True))
             torch.onnx.export(self, example, file := io.BytesIO(), dynamic_axes=by_name, **options)
             return file.getvalue()
+
+
+class _Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        config = transformers.AutoConfig.for_model("gpt2", **_TEXT, **_SIZES)
+        self.inner = transformers.GPT2LMHeadModel(config)
+        self.eval()
+
+    def forward(self, ids, mask, *past):
+        cache = transformers.DynamicCache()
+        for layer in range(2):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        logits = self.inner(input_ids=ids, attention_mask=mask, past_key_values=cache).logits
+        return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
+
+
+def decoder_with_past():
+    """A GPT-2 that takes and gives its cache, with the names that Optimum gives the dimensions."""
+    past = [f"past_key_values.{layer}.{part}" for layer in range(2) for part in ("key", "value")]
+    axes = {
+        "input_ids": {0: "batch_size", 1: "sequence_length"},
+        "attention_mask": {0: "batch_size", 1: "past_sequence_length + 1"},
+    } | {name: {0: "batch_size", 2: "past_sequence_length"} for name in past}
+    example = torch.ones(2, 3).long(), torch.ones(2, 7).long()
+    example += tuple(torch.randn(2, 2, 4, 32) for _ in past)
+    options = {"input_names": list(axes), "dynamic_axes": axes, "dynamo": False}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(_Decoder(), example, file := io.BytesIO(), **options)
+    return file.getvalue()

@@ -63,3 +63,34 @@ def test_widening_keeps_the_old_range_and_at_least_doubles_it(calls):
         ):
             assert after == before if size <= before else after >= 2 * before
         inputs = profiles.with_ranges(INPUTS, offers[:1])
+
+
+def decoder(mask_length):
+    ids, mask = ("int64", ["batch", "new"]), ("int64", ["batch", mask_length])
+    inputs = {"ids": ids, "mask": mask, "past.key": ["batch", 2, "past_length", 8]}
+    return OnnxModel.open(models.graph([("Neg", "ids", "y")], inputs, {"y": ids})).inputs
+
+
+def test_a_formula_needs_no_size_of_its_own():
+    inputs, dims = decoder("past_length + 1"), {"batch": 1, "new": 1}
+    (profile,) = profiles.resolve(inputs, None, dims | {"past_length": (0, 8, 64)})
+    assert profile["mask"] == ((1, 1), (1, 9), (1, 65))
+    (profile,) = profiles.resolve(inputs, None, dims | {"past_length": 4, "past_length + 1": 9})
+    assert profile["mask"].max == (1, 9)
+    with pytest.raises(trtcy.ShapeError, match=r"dims=\{'past_length': \(min, opt, max\)\} or"):
+        profiles.resolve(inputs, None, dims)
+
+
+@pytest.mark.parametrize("name", ["past_length + 1", "past_length + new", "total", "width", None])
+def test_a_decoders_lengths_widen_together(name):
+    inputs = declared = decoder(name)
+    builds = 0
+    for past, new in [(0, 5), *((past, 1) for past in range(5, 600)), (0, 9)]:
+        shapes = [(1, new), (1, past + new), (1, 2, past, 8)]
+        if all(x.range and x.range.holds(shape) for x, shape in zip(inputs, shapes, strict=True)):
+            continue
+        offers = list(widenings(inputs, shapes))
+        for ids, mask, key in zip(*offers[0].values(), strict=True):
+            assert mask[1] == key[2] + ids[1]
+        inputs, builds = profiles.with_ranges(declared, offers[:1]), builds + 1
+    assert builds == 4  # at 0, 257 and 513 tokens, and for the longer prompt

@@ -4,7 +4,6 @@ TensorRT gathers zeros there. Its kernels cannot raise, so the graph is made to 
 indices are an input's own values, a call can also check them on the host.
 """
 
-import functools
 import math
 
 import numpy
@@ -48,10 +47,7 @@ def guard(model: ir.Model, label: str) -> None:
         if analysis.operator(node) in _GATHERS and _may_stray(node, origins)
     ]
     for node in guarded:
-        if (reader := _conversion_to_float(node.outputs[0])) is not None:
-            replace(reader, functools.partial(_guard_conversion, node), model, label)
-        else:
-            replace(node, _guard, model, label)
+        replace(node, _guard, model, label)
 
 
 def _may_stray(node: ir.Node, origins: dict[ir.Value, Origin]) -> bool:
@@ -66,25 +62,19 @@ def _guard(new: Replacement) -> Outputs:
     (table, indices), (result,) = new.inputs, new.node.outputs
     if (mark := _mark(result.dtype)) is None:
         return None
-    inside, valid = _range_test(new, new.node)
+    inside, valid = _range_test(new)
     if new.node.op_type != "Gather":  # which alone promises not to read outside the table
         indices = new.add("Where", inside, indices, new.cast_like(new.constant(0), indices))
     return [new.add("Where", valid, *new.again([table, indices]), new.scalar(mark, result))]
 
 
-def _guard_conversion(gather: ir.Node, new: Replacement) -> Outputs:
-    _, valid = _range_test(new, gather)
-    nan = new.scalar(math.nan, new.node.outputs[0])
-    return [new.add("Where", valid, *new.again(new.inputs), nan)]
-
-
-def _range_test(new: Replacement, gather: ir.Node) -> tuple[ir.Value, ir.Value]:
+def _range_test(new: Replacement) -> tuple[ir.Value, ir.Value]:
     """Whether each index is in range, and the same in a shape that broadcasts to the result's."""
-    table, indices = gather.inputs
+    (table, indices), operator = new.inputs, new.node.op_type
     shape, index_shape = new.add("Shape", table), new.add("Shape", indices)
-    axis = analysis.attribute(gather, "axis", 0)
-    if gather.op_type == "GatherND":  # the last axis of the indices has one for each axis
-        first = new.constant([analysis.attribute(gather, "batch_dims", 0)])
+    axis = new.get("axis", 0)
+    if operator == "GatherND":  # the last axis of the indices has one for each axis
+        first = new.constant([new.get("batch_dims", 0)])
         end = new.add("Add", first, new.slice(index_shape, 0, -1))
         sizes = new.add("Slice", shape, first, end)
     else:
@@ -92,9 +82,9 @@ def _range_test(new: Replacement, gather: ir.Node) -> tuple[ir.Value, ir.Value]:
     wide = new.add("Cast", indices, to=ir.DataType.INT64)
     below = new.add("Less", new.add("Add", wide, sizes), new.constant(0))
     inside = new.add("And", new.add("Less", wide, sizes), new.add("Not", below))
-    if gather.op_type == "GatherElements" or axis == -1:
+    if operator == "GatherElements" or axis == -1:
         return inside, inside
-    if gather.op_type == "Gather":
+    if operator == "Gather":
         valid, rest = inside, new.slice(shape, 0, axis + 1)
     else:
         least = new.reduce("ReduceMin", new.float32(inside), -1)
@@ -110,14 +100,3 @@ def _mark(dtype: ir.DataType | None) -> float | None:
     if dtype in _INDEX_TYPES:
         return int(numpy.iinfo(dtype.numpy()).min)
     return math.nan if dtype is None or (dtype.is_floating_point() and dtype.bitwidth > 8) else None
-
-
-def _conversion_to_float(result: ir.Value) -> ir.Node | None:
-    """The one node that reads the rows of a quantized table, and gives them in floats."""
-    readers = result.consumers()
-    if len(readers) != 1 or result.dtype is None or result.dtype.bitwidth > 8:
-        return None
-    converts = analysis.operator(readers[0]) in ("Cast", "DequantizeLinear")
-    dtype = readers[0].outputs[0].dtype
-    is_float = dtype is not None and dtype.is_floating_point() and dtype.bitwidth > 8
-    return readers[0] if converts and is_float and readers[0].inputs[0] is result else None
