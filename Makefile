@@ -36,7 +36,7 @@ sanitize: install $(VENV)/extra-test
 lint: install $(VENV)/extra-lint $(VENV)/extra-torch $(VENV)/extra-jax $(VENV)/extra-html
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	@echo cython-lint; $(BIN)/cython-lint $(CYTHON)
+	@echo cython-lint; $(BIN)/cython-lint $(CYTHON) $(wildcard benchmarks/*.pyx)
 	$(BIN)/mypy
 	$(BIN)/stubtest trtcy --mypy-config-file pyproject.toml --allowlist .ci/stubtest-allowlist
 

@@ -1,4 +1,4 @@
-"""Times `model(...)` beside its peers: in one process, interleaved, on the same plans.
+"""Times `model(...)` beside its peers and floors: in one process, interleaved, on the same plans.
 
 Fails if a result is wrong or a target is missed.
 """
@@ -18,13 +18,17 @@ from rich.table import Table
 from benchmarks import common, workloads
 
 PEERS = ("torch", "polygraphy", "tensorrt-rtx-cu12-bindings")
-COLUMNS = ("µs", "total", "range", "on the host", "latency", "99th percentile")
+COLUMNS = ("µs", "total", "range", "on the host", "latency", "99th percentile", "total / trtcy's")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", nargs="?", type=Path, help="a local copy of MiniLM")
-    parser.add_argument("--only", nargs="+", choices=("small", "resnet", "live", "minilm"))
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--only", nargs="+", choices=("small", "resnet", "live", "minilm"))
+    choice.add_argument(
+        "--floors", action="store_true", help="only the small model and its floors, without peers"
+    )
     parser.add_argument("--json", type=Path, help="where to write the results")
     options = parser.parse_args()
 
@@ -34,7 +38,10 @@ def main() -> int:
         "live": workloads.live,
         "minilm": functools.partial(workloads.sentences, options.folder),
     }
-    versions = {name: importlib.metadata.version(name) for name in PEERS}
+    if options.floors:
+        runs, versions = {"small": functools.partial(workloads.small, with_peers=False)}, {}
+    else:
+        versions = {name: importlib.metadata.version(name) for name in PEERS}
     report = {"machine": common.machine(), "versions": versions, "workloads": []}
     print(report["machine"], *(f"{name} {version}" for name, version in versions.items()), sep="\n")
     torch.manual_seed(0)
@@ -46,8 +53,9 @@ def main() -> int:
         table = Table(*COLUMNS, title=outcome.title)
         for name, row in outcome.rows.items():
             total, fastest, slowest, *rest = (f"{each:.1f}" for each in dataclasses.astuple(row))
-            table.add_row(name, total, f"{fastest} to {slowest}", *rest)
-        Console(width=110).print(table)
+            ratio = row.total / outcome.rows[workloads.OURS].total
+            table.add_row(name, total, f"{fastest} to {slowest}", *rest, f"{ratio:.2f}")
+        Console(width=130).print(table)
         for target in outcome.targets:
             verdict = "meets" if target.met else "MISSES"
             print(f"{target.value:.3f} {target.name}: {verdict} {target.least or target.most}")

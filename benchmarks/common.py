@@ -68,12 +68,17 @@ def cuda(function: Callable[..., tuple], *arguments: object) -> Any:
     return results[0] if results else None
 
 
-def capture(stream: driver.CUstream, work: Callable[[], object]) -> driver.CUgraphExec:
+def capture_graph(stream: driver.CUstream, work: Callable[[], object]) -> driver.CUgraph:
     """A bare graph of what `work` queues."""
     mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
     cuda(driver.cuStreamBeginCapture, stream, mode)
     work()
-    graph = cuda(driver.cuStreamEndCapture, stream)
+    return cuda(driver.cuStreamEndCapture, stream)
+
+
+def capture(stream: driver.CUstream, work: Callable[[], object]) -> driver.CUgraphExec:
+    """That graph, ready to launch."""
+    graph = capture_graph(stream, work)
     executable = cuda(driver.cuGraphInstantiate, graph, 0)
     cuda(driver.cuGraphDestroy, graph)
     return executable

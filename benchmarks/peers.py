@@ -1,6 +1,6 @@
 """The other ways to run a model, each as tight as its interface allows. None checks anything.
 
-All but the bare launch give a result that owns its memory. Each runs on the stream that is
+All but the bare ones give a result that owns its memory. Each runs on the stream that is
 current when it is made.
 """
 
@@ -8,6 +8,7 @@ import atexit
 import functools
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
@@ -16,7 +17,7 @@ import torch
 from cuda.bindings import driver
 
 import trtcy
-from benchmarks.common import capture
+from benchmarks import floors
 from benchmarks.timing import Call
 
 # isort: split
@@ -109,11 +110,17 @@ class Bindings:
 
     def bare_launch(self, example: torch.Tensor) -> Call:
         """As `bare_enqueue`, in a graph. The kernels must be `EAGER`, or it keeps the slow ones."""
-        enqueue, stream = self.bare_enqueue(example), driver.CUstream(self.stream)
-        y, launch = enqueue(example), driver.cuGraphLaunch
-        graph = capture(stream, lambda: enqueue(example))
-        y.zero_()
-        return lambda _, _keep=self: (launch(graph, stream), y)[1]
+        enqueue = functools.partial(self.bare_enqueue(example), example)
+        y = enqueue().zero_()
+        return floors.launch(self.stream, enqueue, y)
+
+    def bare_launch_with_copies(self, inputs: Sequence[torch.Tensor]) -> Call:
+        """As `bare_launch`, from each of `inputs` in turn, into an output of its own."""
+        x = torch.zeros_like(inputs[0])
+        enqueue = functools.partial(self.bare_enqueue(x), x)
+        y = enqueue()
+        outputs = y.new_zeros((len(inputs), *y.shape)).unbind()
+        return floors.launch_with_copies(self.stream, enqueue, x, y, inputs, outputs)
 
     def _bind(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         self.context.set_input_shape(self.inputs[0], x.shape)

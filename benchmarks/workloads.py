@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,13 @@ import numpy
 import torch
 
 import trtcy
-from benchmarks import common, networks, peers, timing
+from benchmarks import common, floors, networks, peers, timing
 from benchmarks.peers import Bindings, Kernels
 from benchmarks.timing import Call, Contender, Inputs, Row
-from examples import minilm
 
 OURS, PLAIN, GRAPHS = "trtcy", "NVIDIA's bindings", "their graph mode"
-ENQUEUE, FLOOR = "bare enqueue", "bare graph launch"
+ENQUEUE, LAUNCH, COPIES = "bare enqueue", "bare graph launch", "bare launch with two copies"
+EAGER = {"dynamic_shapes_kernel_specialization_strategy": Kernels.EAGER}
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ def speed_up(rows: dict[str, Row], peer: str, least: float) -> Target:
     return Target(f"times as fast as {peer}", rows[peer].total / rows[OURS].total, least=least)
 
 
-def near_floor(rows: dict[str, Row], most: float) -> Target:
-    return Target(f"of the time of a {FLOOR}", rows[OURS].total / rows[FLOOR].total, most=most)
+def near_floor(rows: dict[str, Row], floor: str, most: float) -> Target:
+    return Target(f"of the time of a {floor}", rows[OURS].total / rows[floor].total, most=most)
 
 
 def assert_close(result: torch.Tensor, expected: torch.Tensor) -> None:
@@ -69,24 +70,29 @@ def every_way(plan: trtcy.Plan, module: Any, x: torch.Tensor, allocate: Call) ->
     }
 
 
-def floors(plan: trtcy.Plan, x: torch.Tensor) -> dict[str, Call]:
-    eager = {"dynamic_shapes_kernel_specialization_strategy": Kernels.EAGER}
-    first = Bindings(plan, **eager)
-    return {ENQUEUE: first.bare_enqueue(x), FLOOR: Bindings(plan, first, **eager).bare_launch(x)}
+def bare_ways(plan: trtcy.Plan, x: torch.Tensor, first: Bindings) -> dict[str, Call]:
+    """On the engine of `first`, whose kernels are `EAGER`."""
+    return {ENQUEUE: first.bare_enqueue(x), LAUNCH: Bindings(plan, first, **EAGER).bare_launch(x)}
 
 
-def small() -> Iterator[Outcome]:
+def small(with_peers: bool = True) -> Iterator[Outcome]:
     calls, rounds = 300, 11
-    plan, module = common.small_plan(), networks.small().cuda()
+    with ThreadPoolExecutor() as pool:  # each waits for a compiler in another process
+        compiled = pool.submit(floors.launches)
+        plan = common.small_plan()
+        compiled.result()
     x = torch.randn(common.BATCH, common.WIDTH, device="cuda")
 
     def verify(given: Inputs, y: Any) -> None:
         common.check(*(torch.as_tensor(each).cpu().numpy() for each in (*given, y)))
 
-    ways = every_way(plan, module, x, torch.empty_like)
-    rows = timing.race(repeating(ways | floors(plan, x), x), verify, calls, rounds)
-    targets = [speed_up(rows, PLAIN, 6), speed_up(rows, GRAPHS, 2.8), near_floor(rows, 1.1)]
-    yield Outcome("Small model, torch in, new tensor out", rows, targets)
+    if with_peers:
+        ways = every_way(plan, networks.small().cuda(), x, torch.empty_like)
+    else:
+        ways = {OURS: trtcy.load(plan)}
+    first = Bindings(plan, **EAGER)
+    rows = timing.race(repeating(ways | bare_ways(plan, x, first), x), verify, calls, rounds)
+    yield Outcome("Small model, torch in, new tensor out", rows, [near_floor(rows, LAUNCH, 1.1)])
 
     def keeping(call: Call) -> Call:
         results = []
@@ -97,12 +103,16 @@ def small() -> Iterator[Outcome]:
 
         return keep
 
-    supply = torch.randn(calls * 2 * (rounds + timing.WARM_UP_ROUNDS), *x.shape, device="cuda")
+    count = calls * 2 * (rounds + timing.WARM_UP_ROUNDS)
+    supply = torch.randn(count, *x.shape, device="cuda").unbind()
     scattered = [(each,) for each in supply]
     contenders = {name: Contender(scattered, keeping(call)) for name, call in ways.items()}
-    rows = timing.race(contenders, verify, calls, rounds)
-    best = min(rows.keys() - {OURS}, key=lambda name: rows[name].total)
-    yield Outcome("Small model, new addresses, results kept", rows, [speed_up(rows, best, 2.5)])
+    floor = Bindings(plan, first, **EAGER).bare_launch_with_copies(supply)
+    rows = timing.race(contenders | {COPIES: Contender(scattered, floor)}, verify, calls, rounds)
+    targets = [near_floor(rows, COPIES, 1.15)]
+    yield Outcome("Small model, new addresses, results kept", rows, targets)
+    if not with_peers:
+        return
 
     array = x.cpu().numpy()
     ways = {
@@ -128,12 +138,11 @@ def resnet() -> Iterator[Outcome]:
     def race(batch: int, calls: int) -> tuple[trtcy.Plan, torch.Tensor, dict[str, Row]]:
         x = torch.randn(batch, 3, 224, 224, device="cuda", dtype=torch.float16)
         plan = trtcy.build(source, shapes={"x": x.shape})
-        ways = every_way(plan, module, x, allocate) | floors(plan, x)
+        ways = every_way(plan, module, x, allocate) | bare_ways(plan, x, Bindings(plan, **EAGER))
         return plan, x, timing.race(repeating(ways, x), verify, calls, 11)
 
     plan, x, rows = race(1, 30)
-    targets = [speed_up(rows, PLAIN, 1.6), near_floor(rows, 1.03)]
-    yield Outcome("ResNet-50, float16, batch 1", rows, targets)
+    yield Outcome("ResNet-50, float16, batch 1", rows, [near_floor(rows, LAUNCH, 1.03)])
 
     model, first, theirs = trtcy.load(plan), Bindings(plan), []
     streams = [torch.cuda.Stream() for _ in range(4)]
@@ -158,6 +167,8 @@ def sentences(folder: Path | None) -> Iterator[Outcome]:
     """Batches of 1 to 16 sentences whose lengths are log-normal around 18 tokens, each padded to
     its longest."""
     import onnxruntime
+
+    from examples import minilm
 
     count, random = 600, numpy.random.default_rng(0)
     path = minilm.fetch(folder, "onnx/model.onnx")

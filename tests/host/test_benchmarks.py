@@ -7,7 +7,8 @@ import pytest
 import benchmarks
 from tests import processes
 
-HELPERS = {"common", "networks", "peers", "timing", "workloads"}  # which the others import
+# The others import these.
+HELPERS = {"common", "floors", "networks", "peers", "timing", "workloads"}
 NAMES = sorted({module.name for module in pkgutil.iter_modules(benchmarks.__path__)} - HELPERS)
 
 
