@@ -6,6 +6,7 @@ these are two runs.
 
 import functools
 import os
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -17,6 +18,10 @@ pytest_plugins = ["tests.commands"]
 
 # ONNX Runtime would upload events, from threads that ThreadSanitizer reports.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+# The tests start many Pythons, and without bytecode each would compile trtcy's modules again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 hypothesis.settings.register_profile(
     "trtcy",
@@ -43,9 +48,15 @@ def pytest_addoption(parser):
         default=1,
         help="fail only every so many calls in turn, which is quicker",
     )
+    parser.addoption(
+        "--isolate",
+        action="store_true",
+        help="on the stand-ins too, start a child process for each build, which is slower",
+    )
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "isolated: builds in a child process on the stand-ins too")
     if version := config.getoption("standins"):
         standins.install(version)
 

@@ -4,8 +4,10 @@
 it starts CUDA afresh and a crash spoils no other. It prints the number of turns.
 """
 
+import contextlib
 import faulthandler
 import gc
+import importlib
 import itertools
 import logging
 import os
@@ -244,15 +246,28 @@ def take_turn(scenario, trial):
     return 0 if standins.failed_in_turn() else PAST_THE_END
 
 
+def import_for(scenario, folder):
+    """Import once what each turn would import again, as a turn without a failure shows."""
+    reading, writing = os.pipe()
+    if os.fork() == 0:
+        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+        with contextlib.suppress(Exception):  # the turns report it
+            take_turn(scenario, Trial(folder, -1, 0))
+        with os.fdopen(writing, "w") as pipe:
+            print(*sys.modules, file=pipe)
+        os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading) as pipe:
+        names = pipe.read().split()
+    os.wait()
+    for name in names:
+        with contextlib.suppress(ImportError):  # an extension may add modules that have no file
+            importlib.import_module(name)
+
+
 def main(name, status, folder, stride):
     logging.disable()
-    # Once, and not in each turn:
-    import numpy.testing
-
-    import trtcy.builder.weights
-    import trtcy.driver.calls
-
-    assert trtcy.load and numpy.testing
+    import_for(SCENARIOS[name], Path(folder))
     gc.freeze()
     failed = 0
     for turn in itertools.count(0, int(stride)):

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 import trtcy
@@ -9,6 +11,18 @@ def no_failure_lingers(pytestconfig):
     yield
     if pytestconfig.getoption("standins"):
         standins.stop_failing()
+
+
+@pytest.fixture(autouse=True)
+def builds_in_process(request, monkeypatch):
+    """The stand-in's builder does not crash, so most tests need not start a Python for it."""
+
+    def run_in_process(job, listener, gpu_uuid):
+        return job.run(listener)
+
+    isolated = request.config.getoption("isolate") or request.node.get_closest_marker("isolated")
+    if request.config.getoption("standins") and not isolated:
+        monkeypatch.setattr(sys.modules[trtcy.build.__module__], "run_in_child", run_in_process)
 
 
 @pytest.fixture(scope="session", autouse=True)

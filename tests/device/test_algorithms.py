@@ -106,6 +106,7 @@ def test_file_that_is_no_record(tmp_path, text):
 
 
 @pytest.mark.standins_only
+@pytest.mark.isolated
 def test_timing_cache_reproduces_a_build(on_full, tmp_path):
     path = tmp_path / "timings"
     assert build(1, timing_cache=path) == build(2, timing_cache=path) == build(1) != build(2)

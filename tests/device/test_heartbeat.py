@@ -4,11 +4,14 @@ import itertools
 import threading
 import time
 
+import pytest
+
 import trtcy
 from tests import models
 from tests.device.tensors import on_gpu, stall
 
 
+@pytest.mark.isolated
 def test_another_thread_runs_during_every_long_step():  # S5
     beats, done, spans = [], threading.Event(), {}
 

@@ -1,7 +1,7 @@
 """The real lean libraries of TensorRT 10 and 11, as far as they go without a plan of theirs.
 
 `TRTCY_LEAN` names a folder with a `pip install --target` of tensorrt-lean-cu12-libs in each
-subfolder, named for its version. `make test` fills one.
+subfolder, named for its version. `make lean` fills one.
 """
 
 import os
