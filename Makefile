@@ -3,34 +3,48 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CYTHON := $(shell find include trtcy -name '*.pyx' -o -name '*.pxd')
-PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
+PARALLEL := -n auto --maxprocesses 8 --dist worksteal
+PYTEST := $(BIN)/python -m pytest $(PARALLEL)
 THREADED := thread or soak or heartbeat or beside or test_pipeline or test_readback
 # MODEL may name a local copy of Xenova/all-MiniLM-L6-v2.
 FOLDER := $(if $(MODEL),"$(MODEL)")
 BENCHMARKS := scaling footprint context copies pipeline metadata memory soak limits training steps compiling
-# The real lean libraries that the tests open.
+# The real lean libraries that `make lean` opens.
 LEAN := 10.16.1.11 11.1.0.106 11.4.0.106
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test packages sanitize lint bench install
+.PHONY: demo test release lean standins packages sanitize asan tsan lint bench install
 
 demo: install $(VENV)/extra-demo
 	$(BIN)/python examples/demo.py $(FOLDER)
 
 # On a GPU, the tests get their device arrays from torch.
-test: install $(VENV)/extra-test $(if $(shell command -v nvidia-smi),$(VENV)/extra-torch) \
-		$(LEAN:%=$(VENV)/lean/%)
-	TRTCY_LEAN=$(abspath $(VENV)/lean) $(PYTEST)
-	$(PYTEST) --standins=rtx1.6
+test: install $(VENV)/extra-test $(if $(shell command -v nvidia-smi),$(VENV)/extra-torch)
+	$(PYTEST)
+	$(PYTEST) --standins=rtx1.6 --stride 3
+
+# What .ci/run leaves out. Run it before a release, and after a change to the ABI, the locks or
+# the packaging.
+release: lean standins packages tsan
+
+lean: install $(VENV)/extra-test $(LEAN:%=$(VENV)/lean/%)
+	TRTCY_LEAN=$(abspath $(VENV)/lean) $(PYTEST) tests/host/test_lean.py
+
+standins: install $(VENV)/extra-test
+	$(PYTEST) --standins=rtx1.6 --isolate
 	$(PYTEST) --standins=10.0 --stride 5
 	$(PYTEST) --standins=11.1 --stride 7
 
 packages: install $(VENV)/extra-test
 	.ci/packages
 
-sanitize: install $(VENV)/extra-test
-	.ci/sanitize address -n auto --maxprocesses 8 --standins --stride 29
-	.ci/sanitize thread -n auto --maxprocesses 8 --standins -k "$(THREADED)"
+sanitize: asan tsan
+
+asan: install $(VENV)/extra-test
+	.ci/sanitize address $(PARALLEL) --standins --stride 29
+
+tsan: install $(VENV)/extra-test
+	.ci/sanitize thread $(PARALLEL) --standins -k "$(THREADED)"
 
 # stubtest imports every module.
 lint: install $(VENV)/extra-lint $(VENV)/extra-torch $(VENV)/extra-jax $(VENV)/extra-html
@@ -52,15 +66,17 @@ bench: install $(VENV)/extra-bench $(VENV)/extra-demo $(VENV)/extra-torch
 
 install: $(VENV)/compiled
 
+# pip would compile every extension anew, in a folder that it then deletes.
 $(VENV)/installed: pyproject.toml
-	@echo "Installing trtcy into $(VENV); compiling takes a minute or two"
+	@echo "Installing trtcy into $(VENV); compiling takes a few minutes"
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --upgrade pip setuptools Cython
-	$(BIN)/pip install --quiet --editable .
-	@touch $@ $(VENV)/compiled
+	$(BIN)/pip install --quiet 'numpy>=2'
+	TRTCY_SKIP_EXTENSIONS=1 $(BIN)/pip install --quiet --no-build-isolation --editable .
+	@touch $@
 
-$(VENV)/compiled: setup.py $(CYTHON) $(wildcard include/trtcy/*.hpp) | $(VENV)/installed
-	@[ -z "$$(find $^ -newer $@)" ] || $(BIN)/python setup.py --quiet build_ext --inplace
+$(VENV)/compiled: setup.py $(CYTHON) $(wildcard include/trtcy/*.hpp) $(VENV)/installed
+	$(BIN)/python setup.py --quiet build_ext --inplace
 	@touch $@
 
 $(VENV)/lean/%: | $(VENV)/installed

@@ -36,10 +36,17 @@ def extension(source: Path) -> Extension:
     )
 
 
+def sources() -> list[Path]:
+    """The largest first, so that no core is left alone with one at the end."""
+    if os.environ.get("TRTCY_SKIP_EXTENSIONS"):  # the Makefile compiles them in a step of its own
+        return []
+    return sorted(Path("trtcy").rglob("*.pyx"), key=lambda path: (-path.stat().st_size, path))
+
+
 if __name__ == "__main__":  # cythonize's workers may import this file
     setup(
         ext_modules=cythonize(
-            [extension(source) for source in sorted(Path("trtcy").rglob("*.pyx"))],
+            [extension(source) for source in sources()],
             build_dir="build/cython",
             include_path=["include"],
             nthreads=JOBS,
