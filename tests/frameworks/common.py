@@ -2,6 +2,8 @@
 
 import pytest
 
+import trtcy
+
 torch = pytest.importorskip("torch")
 pytest.importorskip("onnxscript")
 nn = torch.nn
@@ -41,6 +43,11 @@ def assert_matches(compiled, source, *args, tolerance=5e-3, **kwargs):
         assert_close(compiled(*args, **kwargs), source(*args, **kwargs), tolerance)
     after = compiled.report()
     assert after.calls > before.calls and after.in_torch == before.in_torch
+
+
+def refused(source, message, *args, error=trtcy.UnsupportedError, **options):
+    with pytest.raises(error, match=message):
+        trtcy.torch.compile(source, args or (randn(6, 8),), **options)
 
 
 def bert(**options):

@@ -229,11 +229,10 @@ def test_inference_mode():
         assert_matches(trtcy.torch.compile(source), source, randn(6, 8))
 
 
-def test_check_notices_a_baked_attribute():
-    source, x = Function(lambda self, x: self.layer(x) / self.temperature), randn(6, 8)
-    source.temperature = 1.0
-    compiled = trtcy.torch.compile(source, (x,), check=True)
-    source.temperature = 2.0
+def test_check_notices_a_difference():
+    source, x = mlp(), randn(6, 8)
+    compiled = trtcy.torch.compile(source, (x,), weights="frozen", check=True)
+    source[2].bias.data.add_(1)
     with torch.no_grad(), pytest.raises(trtcy.MismatchError, match="result is up to"):
         compiled(x)
 

@@ -1,5 +1,7 @@
 """What a compiled module refuses, by name."""
 
+import itertools
+
 import pytest
 
 import trtcy
@@ -12,13 +14,9 @@ from tests.frameworks.common import (
     needs_gpu,
     nn,
     randn,
+    refused,
     torch,
 )
-
-
-def refused(source, message, *args, error=trtcy.UnsupportedError, **options):
-    with pytest.raises(error, match=message):
-        trtcy.torch.compile(source, args or (randn(6, 8),), **options)
 
 
 @torch.library.custom_op("tests::mystery", mutates_args=())
@@ -102,12 +100,16 @@ def test_an_argument_that_forward_changes():
     refused(nn.Sequential(nn.ReLU(inplace=True), mlp()), "changes 'input'")
 
 
-def test_a_weight_that_is_held_on_the_side():
-    source = Function(lambda self, x: x @ self.listed[0])
-    source.listed = [source.layer.weight]
-    refused(source, r"reaches 'layer\.weight' other than as a registered")
-    stranger = mlp()
-    refused(Function(lambda self, x: stranger(x)), "reaches a trainable tensor")
+def test_a_weight_that_is_reached_by_no_known_way():
+    source = Function(lambda self, x: x @ stranger())
+    stranger = itertools.repeat(nn.Parameter(randn(8, 8))).__next__
+    refused(source, r"reaches a trainable tensor of shape \(8, 8\) by a way that cannot")
+
+
+def test_an_attribute_of_a_tensor():
+    source = Function(lambda self, x: x * getattr(self.layer.weight, "gain", 1))
+    source.layer.weight.gain = 2
+    refused(source, r"reads 'self\.layer\.weight\.gain', an attribute that was set on a tensor")
 
 
 def test_a_dtensor(tmp_path):

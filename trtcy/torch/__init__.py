@@ -3,6 +3,6 @@
 >>> teacher = trtcy.torch.compile(ema)
 """
 
-from trtcy.torch.module import CompiledModule, Report, compile
+from trtcy.torch.module import CompiledMethod, CompiledModule, Report, compile
 
-__all__ = ["CompiledModule", "Report", "compile"]
+__all__ = ["CompiledMethod", "CompiledModule", "Report", "compile"]

@@ -1,4 +1,4 @@
-"""Looks a module's weights up again for each call, with all that an export depends on."""
+"""Looks a module's weights up again for each call, with their types and shapes."""
 
 cimport cython
 cimport numpy as cnp
@@ -20,25 +20,23 @@ cdef object Tensor = torch.Tensor, Parameter = torch.nn.Parameter
 
 @cython.final
 cdef class Census:
-    """Census(module, reads_flags)
+    """Census(module)
 
     It serves until a submodule is added, removed or replaced.
     """
 
     cdef readonly list modules  # each with its name
     cdef list states, children
-    cdef bint reads_flags
     cdef Watch module_watch, weight_watch
     # From the latest `update`:
     cdef readonly unsigned long long version  # rises whenever a weight may have moved
     cdef readonly bytes facts  # equal for the weights that one export serves
     cdef readonly Py_ssize_t unfit  # the index of a weight that has to be copied, or -1
 
-    def __init__(self, module, bint reads_flags) -> None:
+    def __init__(self, module) -> None:
         self.modules = list(module.named_modules())
         self.states = [vars(each) for _, each in self.modules]
         self.children = [list(state["_modules"].items()) for state in self.states]
-        self.reads_flags = reads_flags
 
     def is_current(self) -> bool:
         """Whether the module still has the submodules that it had."""
@@ -49,7 +47,7 @@ cdef class Census:
         for state, children in zip(self.states, self.children):
             if list(state["_modules"].items()) != children:
                 return False
-            watch.add_entry(state, "_modules")
+            watch.add_entry(state, "_modules", state["_modules"])
             watch.add_table(state["_modules"])
         self.module_watch = watch
         return True
@@ -94,12 +92,9 @@ cdef class Census:
         cdef View view
         watch, self.weight_watch, self.unfit = Watch(), None, -1
         self.version += 1
-        for (_, module), state in zip(self.modules, self.states):
-            if self.reads_flags:
-                facts.push_back(bool(module.training))
-                watch.add_entry(state, "training")
+        for state in self.states:
             for table in TABLES:
-                watch.add_entry(state, table)
+                watch.add_entry(state, table, (<dict>state)[table])
                 watch.add_table((<dict>state)[table])
                 for key, weight in (<dict>state)[table].items():
                     if weight is None:

@@ -1,17 +1,21 @@
-"""Tells in nanoseconds apiece that some dict entries and tensors are as they were.
+"""Tells in nanoseconds apiece that some dicts, lists, objects and tensors are as they were.
 
 A tensor's address comes from torch's stable C interface. Its shape, strides and dtype are compared
 where torch keeps them, once that interface has confirmed the place.
 """
 
 cimport cython
-from cpython.dict cimport PyDict_Check, PyDict_Next
+from cpython.dict cimport PyDict_Check
 from libc.stdint cimport int32_t, uint16_t, uintptr_t
 from libc.string cimport memcmp, memcpy
 
 import ctypes
+import types
 
 import torch
+
+ABSENT = object()  # in place of the value of a key that a dict lacks
+cdef object absent = ABSENT
 
 
 cdef extern from "trtcy/dict_changes.hpp" namespace "trtcy":
@@ -20,8 +24,17 @@ cdef extern from "trtcy/dict_changes.hpp" namespace "trtcy":
 
 
 cdef extern from "Python.h":
-    Py_ssize_t PyDict_GET_SIZE(PyObject*)
-    int next_entry "PyDict_Next"(PyObject*, Py_ssize_t*, PyObject**, PyObject**)
+    Py_ssize_t PyList_GET_SIZE(PyObject*)
+    PyObject* PyList_GET_ITEM(PyObject*, Py_ssize_t)
+    object PyObject_GenericGetDict(object, void*)
+
+    ctypedef struct PyFunctionObject:
+        PyObject* func_code
+        PyObject* func_defaults
+        PyObject* func_kwdefaults
+
+    ctypedef struct PyCellObject:
+        PyObject* ob_ref
 
 
 ctypedef int32_t (*Getter)(void* tensor, void* answer) noexcept
@@ -76,38 +89,78 @@ cdef const Geometry* _locate_geometry(void** handle) noexcept:
 
 @cython.final
 cdef class Watch:
-    """It may see a change where there is none, but misses none. It keeps no tensor alive."""
+    """It may see a change where there is none, but misses none."""
 
     def __cinit__(self):
-        self.held = []
-        self.counted, self.changes = COUNTS_ALL_CHANGES, dict_changes
+        self.held, self.positions, self.probes = [], {}, []
+        self.changes = dict_changes - 1  # so that the first check looks at each dict
 
-    cdef int add_entry(self, object table, str key) except -1:
-        """Watch which object a key has. The caller keeps that object alive."""
-        cdef Entry entry = Entry(<PyObject*>table, 0, NULL, NULL)
-        cdef Py_ssize_t position = 0
-        while PyDict_Next(table, &position, &entry.key, &entry.value):
-            if <object>entry.key == key:
-                self.entries.push_back(entry)
-                self.held.append(<object>entry.key)
-                return self.hold(table)
-            entry.position = position
-        self.blind = True
+    cpdef int add_entry(self, object table, object key, object value, bint by_type=False) except -1:
+        """Watch that a key of a dict has this value, or with `by_type` any of its type."""
+        self.held.append(key)
+        self.find(table).expect_entry(key, self.expect(value, by_type))
+        return 0
+
+    def add_busy_dict(self, table) -> None:
+        """Say, before adding its entries, that others of a dict change all the time."""
+        self.find(table, True)
+
+    def add_keys(self, table) -> None:
+        """Watch which keys a dict has, and their order."""
+        self.held.extend(dict.keys(table))
+        self.find(table).expect_contents(False)
+
+    def add_item(self, list_, Py_ssize_t index, value, bint by_type) -> None:
+        """Watch a list's length, and an item as `add_entry` does, unless `index` is negative."""
+        cdef Item item
+        item.items, item.index = <PyObject*>list_, index
+        item.length, item.value = list.__len__(list_), self.expect(value, by_type)
+        self.blind |= index >= item.length
+        self.held.append(list_)
+        self.items.push_back(item)
+
+    def add_instance(self, instance) -> None:
+        """Watch which class and which `__dict__` an object has."""
+        attributes = PyObject_GenericGetDict(instance, NULL)
+        self.held += instance, type(instance), attributes
+        self.instances.push_back(
+            Instance(<PyObject*>instance, <void*>type(instance), <PyObject*>attributes)
+        )
+
+    def add_function(self, function) -> None:
+        """Watch which code and which defaults a function has."""
+        if type(function) is not types.FunctionType:
+            raise TypeError(f"a {type(function).__name__} is no function")
+        self.held.append(function)
+        self.add_field(&(<PyFunctionObject*>function).func_code, False)
+        self.add_field(&(<PyFunctionObject*>function).func_defaults, False)
+        self.add_field(&(<PyFunctionObject*>function).func_kwdefaults, False)
+
+    def add_cell(self, cell, bint by_type) -> None:
+        """Watch which object a closure's cell has, or with `by_type` of which type."""
+        if type(cell) is not types.CellType:
+            raise TypeError(f"a {type(cell).__name__} is no cell")
+        self.held.append(cell)
+        self.add_field(&(<PyCellObject*>cell).ob_ref, by_type)
+
+    def add_probe(self, getter, owner, value, equal) -> None:
+        """Watch that `getter(owner)` is `value`, or that `equal` takes the two for the same."""
+        self.probes.append((getter, owner, value, equal))
+
+    cdef int add_field(self, PyObject** place, bint by_type) except -1:
+        cdef Field field
+        field.place = place
+        field.value = self.expect(absent if place[0] == NULL else <object>place[0], by_type)
+        self.fields.push_back(field)
         return 0
 
     cdef int add_table(self, object table) except -1:
         """Watch all of a dict. The caller keeps its values alive, or adds them as tensors."""
-        cdef Entry entry = Entry(<PyObject*>table, 0, NULL, NULL)
-        cdef Py_ssize_t position = 0
-        if not PyDict_Check(table):
+        if PyDict_Check(table):
+            self.held.extend(table)
+            self.find(table).expect_contents(True)
+        else:
             self.blind = True
-            return 0
-        self.hold(table)
-        self.sizes.push_back(Size(<PyObject*>table, len(table)))
-        while PyDict_Next(table, &position, &entry.key, &entry.value):
-            self.entries.push_back(entry)
-            self.held.append(<object>entry.key)
-            entry.position = position
         return 0
 
     cdef int add_tensor(self, object tensor) except -1:
@@ -124,17 +177,72 @@ cdef class Watch:
             self.stamps.push_back(stamp)
         return 0
 
-    cdef int hold(self, object table) except -1:
-        self.held.append(table)
-        self.counted = self.counted and count_changes_of(table)
-        return 0
+    cdef WatchedDict* find(self, object table, bint busy=False) except NULL:
+        cdef vector[WatchedDict]* group
+        if id(table) not in self.positions:
+            if not PyDict_Check(table):
+                raise TypeError(f"a {type(table).__name__} is no dict")
+            counted = COUNTS_ALL_CHANGES and not busy and count_changes_of(table)
+            group = &self.counted if counted else &self.uncounted
+            self.positions[id(table)] = counted, group.size()
+            self.held.append(table)
+            group.push_back(WatchedDict(table))
+        counted, index = self.positions[id(table)]
+        group = &self.counted if counted else &self.uncounted
+        return group.data() + <size_t>index
 
-    cdef bint holds(self) noexcept:
-        if self.blind:
-            return False
-        if not (self.counted and self.changes == dict_changes) and not self.entries_hold():
-            return False
-        self.changes = dict_changes
+    cdef Expected expect(self, object value, bint by_type) except *:
+        cdef Expected expected
+        value = type(value) if by_type else value
+        self.held.append(value)
+        expected.object, expected.by_type = <PyObject*>value, by_type
+        if value is absent:
+            expected.object = NULL
+        return expected
+
+    cpdef bint holds(self) except -1:
+        """Whether all is as it was."""
+        return not self.blind and self.dicts_hold() and self.tensors_hold() and self.objects_hold()
+
+    cdef bint dicts_hold(self) noexcept:
+        cdef unsigned long long changes = dict_changes
+        cdef size_t index
+        if self.changes != changes:
+            for index in range(self.counted.size()):
+                if not self.counted[index].holds():
+                    return False
+            self.changes = changes
+        for index in range(self.uncounted.size()):
+            if not self.uncounted[index].holds():
+                return False
+        return True
+
+    cdef bint objects_hold(self) except -1:
+        cdef Item* item
+        cdef size_t index
+        for instance in self.instances:
+            if <void*>instance.owner.ob_type != instance.kind:
+                return False
+            attributes = PyObject_GenericGetDict(<object>instance.owner, NULL)
+            if <PyObject*>attributes != instance.attributes:
+                return False
+        for index in range(self.items.size()):
+            item = &self.items[index]
+            if PyList_GET_SIZE(item.items) != item.length:
+                return False
+            if item.index >= 0 and not item.value.matches(PyList_GET_ITEM(item.items, item.index)):
+                return False
+        for index in range(self.fields.size()):
+            if not self.fields[index].value.matches(self.fields[index].place[0]):
+                return False
+        for getter, owner, value, equal in self.probes:
+            found = getter(owner)
+            if found is not value and not equal(found, value):
+                return False
+        return True
+
+    cdef bint tensors_hold(self) noexcept:
+        """Only after the dicts have held."""
         cdef const Stamp* stamp
         cdef void** handle
         cdef void* address = NULL
@@ -148,20 +256,5 @@ cdef class Watch:
             if memcmp(stamp.place, &stamp.geometry, sizeof(Geometry)):
                 return False
             if get_address(handle, &address) or address != stamp.address:
-                return False
-        return True
-
-    cdef bint entries_hold(self) noexcept:
-        cdef PyObject* key
-        cdef PyObject* value
-        cdef Py_ssize_t position
-        for size in self.sizes:
-            if PyDict_GET_SIZE(size.table) != size.size:
-                return False
-        for entry in self.entries:
-            position = entry.position
-            if not next_entry(entry.table, &position, &key, &value):
-                return False
-            if key != entry.key or value != entry.value:
                 return False
         return True

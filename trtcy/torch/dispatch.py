@@ -1,10 +1,12 @@
 """Sends each call of a compiled module to torch, or to the program that fits it."""
 
+import contextlib
 import logging
 import os
 import threading
+import types
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
@@ -14,139 +16,224 @@ from trtcy import forking
 from trtcy.errors import ArgumentError, MismatchError, ShapeError, UnsupportedError
 from trtcy.model._runner import Counters
 from trtcy.model.model import Model
-from trtcy.torch import accuracy
+from trtcy.torch import accuracy, interception, precision, tracing
 from trtcy.torch._census import Census
 from trtcy.torch.arguments import Arguments
+from trtcy.torch.eager import EagerCalls, evaluating
 from trtcy.torch.frozen import Seal
 from trtcy.torch.program import Options, Program, Shapes
-from trtcy.torch.tracing import Request, evaluating
-from trtcy.torch.variant import Dims, Variant
+from trtcy.torch.stand_ins import FloatHistory
+from trtcy.torch.tracing import FirstCallWrites, Request
+from trtcy.torch.variant import PROGRAM_LIMIT, Dims, Found, Variant
 
 VARIANT_LIMIT = 16
+_EXPORT_LIMIT = 3  # for one call, while other threads change the state that it reads
 
 logger = logging.getLogger("trtcy")
 
 
 class Dispatcher:
-    """All that a compiled module holds beside its source. A copy starts empty."""
+    """All that a compiled module holds beside its source. A copy starts empty.
 
-    def __init__(self, source: Any, options: Options) -> None:
-        self.source, self.options = source, options
+    With a `method`, it is that function which is called, on the source and the arguments.
+    """
+
+    def __init__(
+        self, source: Any, options: Options, method: Callable[..., Any] | None = None
+    ) -> None:
+        self.source, self.options, self.method = source, options, method
         self.counters = Counters()
         self.in_torch = self.exports = 0
         self.models: weakref.WeakValueDictionary[str, Model] = weakref.WeakValueDictionary()
         self.eager = os.environ.get("TRTCY_EAGER", "") not in ("", "0")
-        self._label = type(source).__name__
-        self._lock = threading.RLock()  # an export puts fake weights into the source
+        self.label = type(source).__name__ + (f".{method.__name__}" if method else "")
+        self._lock = threading.RLock()
+        self._eager_calls = EagerCalls()
         self._census: Census | None = None
         self._seal = Seal()
+        self._history = FloatHistory()
         self._variants: dict[Hashable, Variant] = {}
         self._said: set[str] = set()
         forking.reset_in_child(self, Dispatcher._after_fork)
 
     def _after_fork(self) -> None:
-        self._lock = forking.lock_for_child(self._lock, f"a call of compiled {self._label}")
+        self._lock = forking.lock_for_child(self._lock, f"a call of compiled {self.label}")
+        self._eager_calls.forget_other_threads()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dispatcher, (self.source, self.options)
+        return Dispatcher, (self.source, self.options, self.method)
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arguments = Arguments(self.source, args, kwargs)
+        if self._eager_calls.includes_this_thread() or tracing.is_exporting():
+            return self.run_source(args, kwargs)
+        arguments, found, first = Arguments(self.function, args, kwargs), None, None
         with self._lock:
             if self._census is None or not self._census.is_current():
-                self._census = Census(self.source, not self.options.as_eval)
+                self._census = Census(self.source)
                 self._variants.clear()
             census = self._census
             shapes = self._shapes_for_engine(census, arguments)
             if shapes is not None:
-                census.update()
-                program = self._choose(census, arguments, shapes)
-                arrays, resident = program.gather(arguments.tensors, census)
-        if shapes is None:
+                try:
+                    found = self._choose(census, arguments, shapes)
+                except FirstCallWrites:
+                    census, first, found = self._choose_after_first_call(arguments, shapes)
+                program, live = found
+                if live and torch.is_grad_enabled() and any(each.requires_grad for each in live):
+                    self._say_that_gradients_run_in_torch()
+                    found = None
+                else:
+                    arrays, resident = program.gather(arguments.tensors + live, census)
+        if found is None:
             self.in_torch += 1
-            return self.run_source(args, kwargs)
+            return first[0] if first else self.run_source(args, kwargs)
         result = program.run(arrays, resident)
         if self.options.check and (how := self._difference(result, arguments, census)):
-            raise MismatchError(f"compiled {self._label} disagrees with its source: {how}")
-        return result
+            raise MismatchError(f"compiled {self.label} disagrees with its source: {how}")
+        return first[0] if first else result
+
+    def function(self) -> Any:
+        """What has the parameters that a call fills."""
+        return types.MethodType(self.method, self.source) if self.method else self.source.forward
 
     def run_source(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the source in torch."""
-        if not self.options.as_eval:
-            return self.source(*args, **kwargs)
-        with evaluating(self.source.modules()):
-            return self.source(*args, **kwargs)
+        with self.in_source():
+            return (self.function() if self.method else self.source)(*args, **kwargs)
+
+    @contextlib.contextmanager
+    def in_source(self) -> Iterator[None]:
+        """Run the source's code in this block: in the compiled module's mode, beside no export."""
+        with contextlib.ExitStack() as stack:
+            if (interceptor := interception.current()) is None:
+                stack.enter_context(self._eager_calls.running(self._lock))
+            else:  # it is part of a module that is being exported
+                interceptor.follow(self.source, self.label)
+                interceptor.follow(self.method, self.label)
+            if self.options.as_eval:
+                stack.enter_context(evaluating(self.source.modules()))
+            yield
+
+    def say_once(self, topic: str, text: str) -> None:
+        """Log a warning, unless there has been one on this topic."""
+        if topic not in self._said:
+            self._said.add(topic)
+            logger.warning("%s", text)
 
     def _shapes_for_engine(self, census: Census, arguments: Arguments) -> Shapes | None:
         """The shapes of the inputs, or `None` if the call is one for torch."""
         tensors = arguments.tensors
-        if self.eager or torch.compiler.is_exporting() or torch.jit.is_tracing():
+        if self.eager or torch.jit.is_tracing():
             return None
         if forward_ad._current_level >= 0 or (
             torch.is_grad_enabled()
             and (census.needs_gradient() or any(each.requires_grad for each in tensors))
         ):
-            self._say_once(
-                "gradient",
-                f"a call of compiled {self._label} needs a gradient, so such calls run in torch; "
-                "under torch.no_grad() they use the engine",
-            )
+            self._say_that_gradients_run_in_torch()
             return None
         for tensor in tensors:
             if not tensor.numel():  # torch's trace says nothing about empty tensors
                 return None
         return tuple([() if tensor.is_nested else tensor.shape for tensor in tensors])
 
-    def _choose(self, census: Census, arguments: Arguments, shapes: Shapes) -> Program:
+    def _choose(self, census: Census, arguments: Arguments, shapes: Shapes) -> Found:
+        census.update()
         if self.options.frozen:
-            if self._seal.check(census, self._label):
+            if self._seal.check(census, self.label):
                 self._variants.clear()
         elif census.unfit >= 0 and "copy" not in self._said:
-            self._say_once(
+            self.say_once(
                 "copy",
-                f"weight {census.slots()[census.unfit][0]!r} of {self._label} is strided or not "
+                f"weight {census.slots()[census.unfit][0]!r} of {self.label} is strided or not "
                 "aligned to 256 bytes, so it and any like it are copied on every call",
             )
-        key = arguments.key(), census.facts, _autocast("cuda"), _autocast("cpu")
+        modes = _autocast("cuda"), _autocast("cpu"), precision.settings()
+        key = arguments.key(), census.facts, modes
         variant = self._variants.get(key)
-        if variant is not None and (program := variant.known.get(shapes)) is not None:
-            return program
+        if variant is not None and (found := variant.find(shapes, self.source, arguments.floats)):
+            return found
 
-        weights = census.weights()
         variant = variant or Variant(self.options)
-        device = _device(arguments, census, weights)
-        autocast, as_eval = _autocast(device.type), self.options.as_eval
-        request = Request(
-            census, arguments, weights, device, autocast, as_eval, self.options.frozen
+        for _ in range(_EXPORT_LIMIT):
+            tracing.wait_for_exports()
+            self._extend(variant, census, arguments, tuple(map(tuple, shapes)))
+            self._keep(key, variant)
+            if found := variant.find(shapes, self.source, arguments.floats):
+                return found
+        raise UnsupportedError(
+            f"{variant.programs[0].guards.failure!r}, which {self.label} reads, changes during "
+            "each export; pass it as an argument, or change it only between calls"
         )
 
-        def export(example: Shapes, dims: Dims) -> Program:
+    def _choose_after_first_call(
+        self, arguments: Arguments, shapes: Shapes
+    ) -> tuple[Census, list[Any], Found]:
+        """Let the source fill its caches in torch, which also gives this call's result."""
+        result = self.run_source(arguments.args, arguments.kwargs)
+        assert self._census is not None
+        if not self._census.is_current():
+            self._census = Census(self.source)
+            self._variants.clear()
+        try:
+            return self._census, [result], self._choose(self._census, arguments, shapes)
+        except FirstCallWrites as error:
+            raise error.refusal from None
+
+    def _extend(
+        self, variant: Variant, census: Census, arguments: Arguments, shapes: Shapes
+    ) -> None:
+        """Get the variant a program for this call, by an export if need be."""
+        weights, options = census.weights(), self.options
+        device = _device(arguments, census, weights)
+        request = Request(
+            self.source,
+            self.method,
+            self.label,
+            census,
+            arguments,
+            weights,
+            device,
+            _autocast(device.type),
+            options.as_eval,
+            options.frozen,
+            self._history,
+        )
+
+        def export(example: Shapes, dims: Dims, earlier: Shapes | None) -> Program:
             _refuse_capture(request)
-            earlier = variant.largest() if variant.programs else None
-            program = Program(
-                request, example, dims, self.options, self.models, self.counters, earlier
-            )
+            self._eager_calls.wait()
+            program = Program(request, example, dims, options, self.models, self.counters, earlier)
             self.exports += 1
             return program
 
         def agrees(program: Program) -> bool:
             _refuse_capture(request)
+            if (live := program.guards.bind(self.source, arguments.floats)) is None:
+                return False
             try:
-                result = program.run(*program.gather(arguments.tensors, census))
+                with torch.no_grad():
+                    result = program.run(*program.gather(arguments.tensors + live, census))
             except ShapeError:
                 return False
             return self._difference(result, arguments, census) is None
 
-        program = variant.choose(request, tuple(map(tuple, shapes)), export, agrees)
+        variant.choose(request, shapes, export, agrees)
+
+    def _keep(self, key: Hashable, variant: Variant) -> None:
         self._variants[key] = variant
         if len(self._variants) > VARIANT_LIMIT:
             del self._variants[next(iter(self._variants))]
-            self._say_once(
+            self.say_once(
                 "variants",
-                f"{self._label} has been exported for more than {VARIANT_LIMIT} kinds of call; "
-                "pass a number that keeps changing as a tensor",
+                f"{self.label} has been exported for more than {VARIANT_LIMIT} kinds of call; "
+                "pass an integer that keeps changing as a tensor",
             )
-        return program
+        if variant.overflow:
+            self.say_once(
+                "states",
+                f"{self.label} has been exported more than {PROGRAM_LIMIT} times, most recently as "
+                f"{variant.overflow!r} had changed; keep a value that keeps changing in a tensor",
+            )
 
     def _difference(self, result: Any, arguments: Arguments, census: Census) -> str | None:
         expected = self.run_source(arguments.args, arguments.kwargs)
@@ -154,10 +241,12 @@ class Dispatcher:
         precisions |= {_autocast("cuda"), _autocast("cpu")}
         return accuracy.difference(result, expected, precisions)
 
-    def _say_once(self, topic: str, text: str) -> None:
-        if topic not in self._said:
-            self._said.add(topic)
-            logger.warning("%s", text)
+    def _say_that_gradients_run_in_torch(self) -> None:
+        self.say_once(
+            "gradient",
+            f"a call of compiled {self.label} needs a gradient, so such calls run in torch; "
+            "under torch.no_grad() they use the engine",
+        )
 
 
 def _autocast(kind: str) -> Any:

@@ -15,15 +15,17 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from trtcy.arrays._foreign import host_copy
 from trtcy.cache import Cache, digest, entry_name
 from trtcy.errors import UnsupportedError
-from trtcy.torch import attention, refusals
-from trtcy.torch.tracing import Request, exporting, first_lines
+from trtcy.torch import attention, precision, refusals
+from trtcy.torch.tracing import Request, Trace, exporting, first_lines
 
 OPSET = 20
 BAKED_LIMIT = 2_000_000_000  # an ONNX message holds 2 GiB
 
 
-def lower(program: Any, request: Request, cache: Cache) -> onnx.ModelProto:
-    """The program, with those of the request's tensors that it reads, and with its `Guard`."""
+def lower(trace: Trace, request: Request, cache: Cache) -> onnx.ModelProto:
+    """The program, with those of the request's tensors that it reads, and with its `ShapeGuard`."""
+    program = trace.program
+    exact_head = precision.has_small_head(program, trace.tf32)
     graphs = [module.code for module in program.graph_module.modules()]
     tensors = [f"{each.dtype} {each.shape} {each.stride()}" for each in _inputs(program)]
     constants = [
@@ -34,9 +36,10 @@ def lower(program: Any, request: Request, cache: Cache) -> onnx.ModelProto:
         "export",
         [torch.__version__, importlib.metadata.version("onnxscript")],
         re.sub(r"index=\d+", "", "".join(graphs)),  # so that the ranks of a job share it
-        [request.names(), tensors, constants, _guard(program, request)],
+        [trace.names, tensors, constants, _guard(program, request), exact_head],
     )
-    return onnx.load_from_string(cache.get_or_make(entry, lambda: _convert(program, request)))
+    data = cache.get_or_make(entry, lambda: _convert(trace, request, exact_head))
+    return onnx.load_from_string(data)
 
 
 def bake(model: onnx.ModelProto, weights: Mapping[str, Any]) -> None:
@@ -56,7 +59,7 @@ def check_bakeable(request: Request) -> None:
         )
 
 
-class Guard:
+class ShapeGuard:
     """The conditions on the inputs' sizes under which a trace holds, as torch words them."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
@@ -84,12 +87,16 @@ def _guard(program: Any, request: Request) -> str:
     return f"list(L.values()) == {sizes}"
 
 
-def _convert(program: Any, request: Request) -> bytes:
-    table = {torch.ops.aten.scaled_dot_product_attention.default: attention.scaled_dot_product}
+def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
+    table: dict[Any, Any] = {
+        torch.ops.aten.scaled_dot_product_attention.default: attention.scaled_dot_product
+    }
+    if exact_head:
+        table[torch.ops.aten.linear.default] = precision.exact_linear
     try:
         with exporting(), _quietly():
             converted = torch.onnx.export(
-                program,
+                trace.program,
                 dynamo=True,
                 opset_version=OPSET,
                 custom_translation_table=table,
@@ -102,7 +109,7 @@ def _convert(program: Any, request: Request) -> bytes:
         raise UnsupportedError(
             f"cannot export {request.label} to ONNX: {first_lines(cause)}"
         ) from error
-    names, signature = request.names(), converted.exported_program.graph_signature
+    names, signature = trace.names, converted.exported_program.graph_signature
     for changed in signature.user_inputs_to_mutate.values():
         raise refusals.changed(request.label, names[signature.user_inputs.index(changed)])
 
@@ -113,6 +120,7 @@ def _convert(program: Any, request: Request) -> bytes:
             graph.inputs.remove(value)
     for index, value in enumerate(graph.outputs):
         value.name = f"result {index}"
+    precision.note_operators(converted.model)
     model = converted.model_proto
     # These name the source's files, and would keep equal graphs from sharing a plan.
     for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output):

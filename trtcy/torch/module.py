@@ -1,15 +1,19 @@
 """`compile` and the module that it returns."""
 
+import functools
+import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import torch
+from torch.utils._contextlib import context_decorator
 
 from trtcy.cache import Cache
 from trtcy.errors import ArgumentError
 from trtcy.model import report
+from trtcy.torch.arguments import Arguments
 from trtcy.torch.dispatch import Dispatcher
 from trtcy.torch.program import Options
 
@@ -49,8 +53,41 @@ class Report(report.Report):
         return super().calls + self.in_torch
 
 
+class CompiledMethod:
+    """What `compile` returns for a method. It is no module, so it can take that method's place."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        if not isinstance(dispatcher, Dispatcher):
+            raise ArgumentError("use trtcy.torch.compile")
+        self._dispatcher = dispatcher
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the engine, or the method if a gradient is needed."""
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self._dispatcher.__call__)(args, kwargs)
+        return self._dispatcher(args, kwargs)
+
+    def report(self) -> Report:
+        """Count the calls by path, the exports and builds, and the memory held."""
+        return _report(self._dispatcher)
+
+    def release_scratch(self) -> None:
+        """As `Model.release_scratch`, for each of its engines."""
+        _release_scratch(self._dispatcher)
+
+    def __getattr__(self, name: str) -> Any:
+        # Through these, `inspect.signature` and `functools.wraps` see the method.
+        if name not in ("__wrapped__", "__name__", "__qualname__"):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        method = self._dispatcher.function()
+        return method if name == "__wrapped__" else getattr(method, name)
+
+
 class CompiledModule(torch.nn.Module):  # type: ignore[misc]
-    """What `compile` returns. Its weights, submodules and other attributes are the source's."""
+    """What `compile` returns. Its weights, submodules and other attributes are the source's.
+
+    The source's other methods run in torch, in the compiled module's `mode`.
+    """
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         if not isinstance(dispatcher, Dispatcher):
@@ -68,26 +105,42 @@ class CompiledModule(torch.nn.Module):  # type: ignore[misc]
 
     def report(self) -> Report:
         """Count the calls by path, the exports and builds, and the memory held."""
-        dispatcher = self._dispatcher
-        held = [each for model in list(dispatcher.models.values()) for each in model._held()]
-        counts = report.count(dispatcher.counters, held)
-        return Report(*[*counts, dispatcher.in_torch, dispatcher.exports])
+        return _report(self._dispatcher)
 
     def release_scratch(self) -> None:
         """As `Model.release_scratch`, for each of its engines."""
-        for model in list(self._dispatcher.models.values()):
-            model.release_scratch()
+        _release_scratch(self._dispatcher)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_dispatcher" not in vars(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self._dispatcher.source, name)
+        value = getattr(self._dispatcher.source, name)
+        is_method = inspect.ismethod(value) and isinstance(value.__self__, torch.nn.Module)
+        return _in_torch(self._dispatcher, value) if is_method else value
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self) or hasattr(type(self), name):
             super().__setattr__(name, value)
         else:
             setattr(self._dispatcher.source, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name in vars(self):
+            super().__delattr__(name)
+        else:
+            delattr(self._dispatcher.source, name)
+
+    def __bool__(self) -> bool:
+        return bool(self._dispatcher.source)
+
+    def __len__(self) -> int:
+        return len(self._dispatcher.source)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._dispatcher.source[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._dispatcher.source[key] = value
 
     # A source may override these, or have hooks on them.
 
@@ -124,11 +177,12 @@ def compile(
     check: bool = False,
     graphs: bool = True,
     cache: bool | str | os.PathLike[str] = True,
-) -> CompiledModule:
-    """Make a module that computes what `module` does, on TensorRT.
+) -> CompiledModule | CompiledMethod:
+    """Make a module that computes what `module` does, on TensorRT, or the same for a method of one.
 
     It runs where the weights are; on the CPU, through ONNX Runtime. A call that needs a gradient
-    runs `module` itself, as every call does if the environment has `TRTCY_EAGER=1`.
+    runs `module` itself, as every call does if the environment has `TRTCY_EAGER=1`. A change to any
+    Python state that the forward pass reads shows in the next call.
 
     Parameters
     ----------
@@ -150,15 +204,10 @@ def compile(
     Raises
     ------
     UnsupportedError
-        If the module cannot be exported, is random, or changes its weights or arguments.
+        If the module cannot be exported, is random, or changes its weights, its arguments or
+        Python state.
     """
-    if isinstance(module, CompiledModule):
-        module = module._dispatcher.source
-    if not isinstance(module, torch.nn.Module) or isinstance(module, _WRAPPERS):
-        raise ArgumentError(
-            f"compile takes a plain nn.Module, not a {type(module).__name__}; "
-            "a parallel wrapper has its own as .module"
-        )
+    module, method = _source_of(module)
     if not isinstance(args, tuple | None) or not isinstance(kwargs, Mapping | None):
         raise ArgumentError("the example is a tuple of arguments, such as (x,), and a dict")
     if not isinstance(dynamic_shapes, Mapping | tuple | list | None):
@@ -169,8 +218,54 @@ def compile(
         raise ArgumentError(f'mode is None or "eval", not {mode!r}')
     Cache.choose(cache)
     options = Options(dynamic_shapes, weights == "frozen", mode == "eval", check, graphs, cache)
-    dispatcher = Dispatcher(module, options)
+    dispatcher = Dispatcher(module, options, method)
     if (args is not None or kwargs is not None) and not dispatcher.eager:
         with torch.no_grad():
             dispatcher(args or (), dict(kwargs or {}))
-    return CompiledModule(dispatcher)
+    return CompiledMethod(dispatcher) if method else CompiledModule(dispatcher)
+
+
+def _source_of(given: Any) -> tuple[Any, Callable[..., Any] | None]:
+    """The module, and the function of the method if it is one."""
+    if isinstance(given, CompiledModule | CompiledMethod):
+        return given._dispatcher.source, given._dispatcher.method
+    given = getattr(given, "_source_method", given) if inspect.isfunction(given) else given
+    module, method = (given.__self__, given.__func__) if inspect.ismethod(given) else (given, None)
+    if isinstance(module, CompiledModule):
+        return _source_of(module if given.__name__ != "forward" else module._dispatcher.function())
+    if not isinstance(module, torch.nn.Module) or isinstance(module, _WRAPPERS):
+        raise ArgumentError(
+            f"compile takes a plain nn.Module or a method of one, not a {type(module).__name__}; "
+            "a parallel wrapper has its own as .module"
+        )
+    return module, method
+
+
+def _in_torch(dispatcher: Dispatcher, method: Any) -> Any:
+    """Another method of the source, as the compiled module has it."""
+    run, name = context_decorator(dispatcher.in_source, method), method.__name__
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = run(*args, **kwargs)
+        if any(map(torch.is_tensor, Arguments.flatten((args, kwargs, result))[0])):
+            dispatcher.say_once(
+                f"method {name}",
+                f"{name} of compiled {dispatcher.label} runs in torch, as only the forward pass is "
+                f"compiled; trtcy.torch.compile(module.{name}) compiles a method",
+            )
+        return result
+
+    call._source_method = method  # type: ignore[attr-defined]
+    return call
+
+
+def _report(dispatcher: Dispatcher) -> Report:
+    held = [each for model in list(dispatcher.models.values()) for each in model._held()]
+    counts = report.count(dispatcher.counters, held)
+    return Report(*[*counts, dispatcher.in_torch, dispatcher.exports])
+
+
+def _release_scratch(dispatcher: Dispatcher) -> None:
+    for model in list(dispatcher.models.values()):
+        model.release_scratch()

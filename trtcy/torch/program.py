@@ -9,13 +9,14 @@ from typing import Any
 import onnx
 import torch
 
+from trtcy.builder.options import BuildOptions
 from trtcy.cache import Cache, digest
 from trtcy.errors import UnsupportedError
 from trtcy.files import Content
 from trtcy.model._resident import Resident
 from trtcy.model._runner import Counters
 from trtcy.model.model import LoadOptions, Model
-from trtcy.torch import lowering
+from trtcy.torch import lowering, precision
 from trtcy.torch._census import Census
 from trtcy.torch.tracing import Request, trace
 from trtcy.values import Shape
@@ -53,19 +54,20 @@ class Program:
         counters: Counters,
         earlier: Shapes | None,
     ) -> None:
-        names, count = request.names(), len(shapes)
         if options.frozen:
             lowering.check_bakeable(request)
-        exported, self._result = trace(request, shapes, dims)
-        graph = lowering.lower(exported, request, Cache.choose(options.cache))
+        traced = trace(request, shapes, dims)
+        names, self._result, self.guards = traced.names, traced.result, traced.guards
+        count = len(names) - len(request.weights)  # of the inputs that are no weights
+        graph = lowering.lower(traced, request, Cache.choose(options.cache))
         if options.frozen:
             lowering.bake(graph, dict(zip(names[count:], request.weights, strict=True)))
         _check_ports(graph, request)
         self.shapes = shapes
-        self._guard = lowering.Guard(graph)
+        self._guard = lowering.ShapeGuard(graph)
         self._dynamic = [set(each) for each in dims]
         positions = {name: index for index, name in enumerate(names)}
-        tensors = request.arguments.tensors + request.weights
+        tensors = request.arguments.tensors + traced.examples + request.weights
 
         def resides(port: onnx.ValueInfoProto) -> bool:
             return positions[port.name] >= count and tensors[positions[port.name]].is_cuda
@@ -81,13 +83,15 @@ class Program:
         self._version = 0  # of the census, for which `_resident` holds
 
         data, ranges = graph.SerializeToString(), _ranges(graph, names, shapes, dims)
-        key = f"{digest(data)} {request.device} {ranges}"
-        favourite = {names[index]: shapes[index] for index in self._passed if index < count}
+        tf32 = precision.allows_tf32(graph, traced.tf32)
+        key = f"{digest(data)} {request.device} {ranges} {tf32}"
+        favourite = {names[index]: shapes[index] for index in self._passed if index < len(shapes)}
         loading = LoadOptions(
             str(request.device),
             options.graphs,
             options.cache,
             ranges,
+            build=BuildOptions(tf32=tf32),
             resident=len(self._residing),
             favourite=favourite if earlier is None else None,
         )
@@ -96,7 +100,7 @@ class Program:
         )
         if request.device.type == "cuda":  # build now, while another export can still be tried
             room = earlier if earlier is not None and self.holds(earlier) else shapes
-            sizes = [*room, *(tuple(weight.shape) for weight in request.weights)]
+            sizes = [*room, *(tuple(each.shape) for each in tensors[len(shapes) :])]
             dtypes = [tensor.dtype.name for tensor in self.model.inputs]
             self.model._infer([sizes[position] for position in self._passed], dtypes)
 
@@ -113,7 +117,7 @@ class Program:
         return self._guard.holds(larger)
 
     def gather(self, tensors: list[Any], census: Census) -> tuple[tuple[Any, ...], Resident | None]:
-        """The arguments of `run`, from the module's inputs and from its weights as they are now."""
+        """The arguments of `run`, from the inputs and the guards' tensors, and from the weights."""
         if self._passes_weights:
             tensors = tensors + census.weights()
         resident = self._resident

@@ -1,40 +1,18 @@
 """What an engine would get wrong without a word, found in an exported program."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensor
-from torch.utils import _pytree as pytree
 
 from trtcy.errors import UnsupportedError
-from trtcy.torch._census import Census
+from trtcy.torch._census import Census, is_plain
+from trtcy.torch.journal import Write
 
 _RATES = ("p", "dropout", "dropout_p")
 _FLAGS = ("train", "training", "use_input_stats")
 _REMEDY = 'Call eval() on it, or compile with mode="eval"'
-
-
-class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Sees what an exported program no longer shows: writes to `.data`, and stray parameters."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.trainable: set[int] = set()  # the storages of real tensors that the trace met
-
-    def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if function == torch.Tensor.data.__get__:
-            return args[0].detach()
-        if function == torch.Tensor.data.__set__:
-            return args[0].copy_(args[1])
-        for leaf in pytree.tree_leaves((args, kwargs)):
-            is_real = torch.is_tensor(leaf) and not isinstance(leaf, FakeTensor)
-            if is_real and (isinstance(leaf, torch.nn.Parameter) or leaf.requires_grad):
-                self.trainable.add(_storage(leaf))
-        return function(*args, **kwargs or {})
 
 
 def changed(label: str, name: str) -> UnsupportedError:
@@ -44,8 +22,50 @@ def changed(label: str, name: str) -> UnsupportedError:
     )
 
 
-def check_program(program: Any, label: str, census: Census, as_eval: bool, watch: Watch) -> None:
-    """Refuse noise, running statistics, values read on the host, and weights held on the side."""
+def written(label: str, write: Write) -> UnsupportedError:
+    """The error for Python state that `forward` changes at every call."""
+    what = "stores a tensor there" if write.escapes else "changes it"
+    return UnsupportedError(
+        f"the forward pass of {label} changes {write.path!r}: {write.place or 'its code'} {what}, "
+        "which an engine would not do at each call. Return the value instead, pass state as an "
+        "argument, or call the source for such a pass"
+    )
+
+
+def tagged(label: str, path: str) -> UnsupportedError:
+    """The error for an attribute of a tensor that `forward` reads."""
+    return UnsupportedError(
+        f"the forward pass of {label} reads {path!r}, an attribute that was set on a tensor, "
+        "which an export cannot see; keep it on a module instead"
+    )
+
+
+def check_global_hooks(label: str) -> None:
+    """Refuse hooks on all modules, which torch would also run on those of its own tracer."""
+    registry = torch.nn.modules.module
+    for hook in (
+        *registry._global_forward_pre_hooks.values(),
+        *registry._global_forward_hooks.values(),
+    ):
+        raise UnsupportedError(
+            f"{label} cannot be exported while {getattr(hook, '__qualname__', hook)} is a forward "
+            "hook on all modules; register it on those that need it"
+        )
+
+
+def drop_unused(program: Any) -> None:
+    """Remove the operators that cannot change the result, such as the draw of a layer drop."""
+    for module in program.graph_module.modules():
+        for node in reversed(module.graph.nodes):
+            if isinstance(node.target, torch._ops.OpOverload) and not node.users:
+                schema = node.target._schema
+                if not schema.is_mutable and (schema.returns or "tensor_metadata" in schema.name):
+                    module.graph.erase_node(node)
+        module.recompile()
+
+
+def check_program(program: Any, label: str, census: Census, as_eval: bool) -> None:
+    """Refuse noise, running statistics, and values that are read on the host."""
     for node in _operators(program):
         operator = node.target
         given = _arguments(node)
@@ -70,14 +90,16 @@ def check_program(program: Any, label: str, census: Census, as_eval: bool, watch
             raise UnsupportedError(
                 f"{_line(node)} of {label} reads a tensor's value on the host ({operator})"
             )
-    weights = {_storage(table[key]): name for name, table, key in census.slots()}
+
+
+def check_constants(program: Any, label: str, tensors: list[tuple[str, Any]]) -> None:
+    """Refuse an export that has the memory of one of these tensors as a constant."""
+    names = {_storage(tensor): name for name, tensor in tensors}
     for constant in filter(torch.is_tensor, program.constants.values()):
-        name = weights.get(_storage(constant)) if constant.numel() else None
-        if name or (constant.numel() and _storage(constant) in watch.trainable):
-            what = repr(name) if name else f"a trainable tensor of shape {tuple(constant.shape)}"
+        if constant.numel() and (name := names.get(_storage(constant))):
             raise UnsupportedError(
-                f"{label} reaches {what} other than as a registered parameter or buffer, as "
-                "through a plain list or attribute, so an engine would miss its updates"
+                f"{label} reaches {name} by a way that cannot be followed, as through a cache or "
+                "TorchScript, so an engine would miss its updates; read it as a module's attribute"
             )
 
 
@@ -110,4 +132,5 @@ def _line(node: Any) -> str:
 
 
 def _storage(tensor: Any) -> int:
-    return int(tensor.untyped_storage().data_ptr())
+    is_dense = is_plain(tensor) and tensor.layout == torch.strided
+    return int(tensor.untyped_storage().data_ptr()) if is_dense else -id(tensor)

@@ -4,30 +4,44 @@ import contextlib
 import os
 import threading
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
 from trtcy import forking
 from trtcy.errors import Error, UnsupportedError
-from trtcy.torch import refusals
+from trtcy.torch import floats, refusals
 from trtcy.torch._census import Census
-from trtcy.torch.arguments import CONSTANTS, Arguments
+from trtcy.torch.arguments import Arguments
 from trtcy.torch.attention import LeanAttention
+from trtcy.torch.branches import both_branches
+from trtcy.torch.constants import CONSTANTS, same
 from trtcy.torch.dense import SplitProducts
+from trtcy.torch.guards import Guards
+from trtcy.torch.interception import Interceptor
+from trtcy.torch.journal import Write
+from trtcy.torch.precision import StrictestSettings, Tf32
+from trtcy.torch.sources import MODES, Sources
+from trtcy.torch.spectral import ProductTransform
+from trtcy.torch.stand_ins import FloatHistory, LiveInputs, StandIns
+
+_TRACE_LIMIT = 8  # for one export; each but the last has found more inputs
 
 _turn = threading.RLock()
-_FAKES = (FakeTensor, torch.SymInt)
+_exporters: list[int] = []  # the thread that has the turn
 
 
 @dataclass(frozen=True)
 class Request:
     """What an export is made for, apart from the sizes of the inputs."""
 
+    source: Any
+    method: Callable[..., Any] | None  # the function to call in place of the module
+    label: str  # what to call it in a message
     census: Census
     arguments: Arguments
     weights: list[Any]
@@ -35,15 +49,7 @@ class Request:
     autocast: Any  # a dtype, or None
     as_eval: bool
     frozen: bool
-
-    @property
-    def label(self) -> str:
-        """What to call the module in a message."""
-        return type(self.arguments.module).__name__
-
-    def names(self) -> list[str]:
-        """Of the inputs, then of the weights."""
-        return self.arguments.names() + [f"self.{name}" for name, *_ in self.census.slots()]
+    history: FloatHistory
 
 
 @dataclass(frozen=True)
@@ -61,37 +67,39 @@ class Result:
         return self.structure.unflatten([next(rest) if at is ... else at for at in self.leaves])
 
 
+@dataclass(frozen=True)
+class Trace:
+    """An `ExportedProgram`. Its inputs are the arguments, the guards' tensors and the weights."""
+
+    program: Any
+    names: list[str]  # of those inputs
+    examples: list[Any]  # for those of the guards
+    result: Result
+    guards: Guards
+    tf32: Tf32
+
+
+class FirstCallWrites(Exception):
+    """The forward pass changes state, as in filling a cache, but a second one would not."""
+
+    def __init__(self, refusal: UnsupportedError) -> None:
+        self.refusal = refusal
+
+
+class _TraceAgain(Exception):
+    """The trace has found inputs or modes that it lacked."""
+
+
 def trace(
     request: Request, shapes: Sequence[Sequence[int]], dims: Sequence[dict[int, Any]]
-) -> tuple[Any, Result]:
-    """The `ExportedProgram` for inputs of these shapes, with these dynamic dimensions."""
-    results, watch = [], refusals.Watch()
-
-    class Function(torch.nn.Module):  # type: ignore[misc]
-        def forward(self, tensors: list[Any]) -> list[Any]:
-            live = () if request.frozen else tensors[len(shapes) :]
-            with watch, SplitProducts(request.device, live), LeanAttention():
-                leaves, structure = pytree.tree_flatten_with_path(_run(request, tensors))
-            results.append(Result(structure, [_constant(request, *leaf) for leaf in leaves]))
-            return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)]
-
-    dynamic = [each or None for each in dims] + [None] * len(request.weights)
-    with exporting():
-        pairs = zip(request.arguments.tensors, shapes, strict=True)
-        examples = [tensor.new_empty(shape) for tensor, shape in pairs]
-        examples += [weight.detach() for weight in request.weights]
-        try:
-            program = torch.export.export(
-                Function(), (examples,), dynamic_shapes=(dynamic,), strict=False
-            )
-        except Error:
-            raise
-        except Exception as error:
-            raise UnsupportedError(
-                f"cannot export {_place(request, error)}: {first_lines(error)}"
-            ) from error
-    refusals.check_program(program, request.label, request.census, request.as_eval, watch)
-    return program, results[0]
+) -> Trace:
+    """Export for inputs of these shapes, with these dynamic dimensions."""
+    refusals.check_global_hooks(request.label)
+    tracer = _Tracer(request)
+    for _ in range(_TRACE_LIMIT):
+        with contextlib.suppress(_TraceAgain):
+            return tracer.export(shapes, dims)
+    raise UnsupportedError(f"each forward pass of {request.label} finds other tensors in its state")
 
 
 def _after_fork() -> None:
@@ -109,22 +117,22 @@ def exporting() -> Iterator[None]:
     The caller's autocast would apply again each time that torch retraces a graph.
     """
     with _turn, torch.inference_mode(False), torch.no_grad(), contextlib.ExitStack() as stack:
+        _exporters.append(threading.get_ident())
+        stack.callback(_exporters.pop)
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         yield
 
 
-@contextlib.contextmanager
-def evaluating(modules: Iterable[Any]) -> Iterator[None]:
-    """Take modules out of training mode for a while."""
-    training = [module for module in modules if module.training]
-    try:
-        for module in training:
-            module.training = False
-        yield
-    finally:
-        for module in training:
-            module.training = True
+def wait_for_exports() -> None:
+    """Return once no other thread is exporting, with torch's functions patched."""
+    with _turn:
+        pass
+
+
+def is_exporting() -> bool:
+    """Whether this thread is in an export. torch's own flag is raised for every thread."""
+    return bool(torch.compiler.is_exporting()) and _exporters[:1] in ([], [threading.get_ident()])
 
 
 def first_lines(error: BaseException) -> str:
@@ -132,47 +140,163 @@ def first_lines(error: BaseException) -> str:
     return " ".join(str(error).strip().partition("\n\n")[0].split())[:600]
 
 
-def _run(request: Request, tensors: list[Any]) -> Any:
-    """Call the module on fake tensors, and leave none of them in it."""
-    count = len(request.arguments.tensors)
-    args, kwargs = request.arguments.with_tensors(tensors[:count])
-    slots = request.census.slots()
-    modules = [module for _, module in request.census.modules]
-    with contextlib.ExitStack() as stack:
-        for module in modules:
-            stack.enter_context(_free_of_fakes(vars(module)))
-        stack.enter_context(evaluating(modules if request.as_eval else ()))
-        if request.autocast is not None:
-            stack.enter_context(
-                torch.autocast(request.device.type, request.autocast, cache_enabled=False)
+class _Tracer:
+    """The traces of one export, each with what the one before has found."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._inputs = LiveInputs()
+        self._callers_modes = {query: query() for query in MODES}
+        self._modes: set[Any] = set()  # the queries to which the trace answers True
+        self._outcome: tuple[StandIns, Result, Tf32] | None = None
+
+    def export(self, shapes: Sequence[Sequence[int]], dims: Sequence[dict[int, Any]]) -> Trace:
+        request, tracer = self._request, weakref.proxy(self)  # only the collector frees a class
+
+        class Function(torch.nn.Module):  # type: ignore[misc]
+            def forward(self, tensors: list[Any]) -> list[Any]:
+                return tracer._forward(tensors)  # type: ignore[no-any-return]
+
+        with exporting(), contextlib.ExitStack() as stack:
+            pairs = zip(request.arguments.tensors, shapes, strict=True)
+            examples = [tensor.new_empty(shape) for tensor, shape in pairs]
+            examples += (live := self._inputs.examples(request.device))
+            examples += [weight.detach() for weight in request.weights]
+            dynamic = [each or None for each in dims] + [None] * (len(examples) - len(dims))
+            for query in self._modes:
+                stack.enter_context(MODES[query]())
+            try:
+                program = torch.export.export(
+                    Function(), (examples,), dynamic_shapes=(dynamic,), strict=False
+                )
+            except (Error, FirstCallWrites, _TraceAgain):
+                raise
+            except Exception as error:
+                raise UnsupportedError(
+                    f"cannot export {_place(request, error)}: {first_lines(error)}"
+                ) from error
+        assert self._outcome is not None
+        stand_ins, result, tf32 = self._outcome
+        refusals.drop_unused(program)
+        refusals.check_program(program, request.label, request.census, request.as_eval)
+        refusals.check_constants(program, request.label, stand_ins.unbakeable())
+        names = request.arguments.names() + stand_ins.names()
+        names += [f"self.{name}" for name, *_ in request.census.slots()]
+        return Trace(program, _distinct(names), live, result, stand_ins.guards(), tf32)
+
+    def _forward(self, tensors: list[Any]) -> list[Any]:
+        request, count = self._request, len(self._request.arguments.tensors)
+        stand_ins = StandIns(
+            request.census, request.device, self._inputs, tensors[count:], request.history
+        )
+        call = request.arguments.replaced(tensors[:count], stand_ins.argument_float)
+        weights = () if request.frozen else tensors[len(tensors) - len(request.weights) :]
+        settings = StrictestSettings()
+        with contextlib.ExitStack() as stack:
+            for mode in SplitProducts(request.device, weights), LeanAttention(), ProductTransform():
+                stack.enter_context(mode)
+            stack.enter_context(settings)
+            stack.enter_context(both_branches())
+            if request.autocast is not None:
+                stack.enter_context(
+                    torch.autocast(request.device.type, request.autocast, cache_enabled=False)
+                )
+            try:
+                value = self._call_without_effects(call, stand_ins)
+            except (Error, FirstCallWrites, _TraceAgain):
+                raise
+            except Exception:
+                self._ask_for(stand_ins.wanted(failed=True))
+                raise
+        self._ask_for(stand_ins.wanted(failed=False))
+        leaves, structure = pytree.tree_flatten_with_path(floats.pinned(value))
+        result = Result(structure, [_constant(request, *leaf) for leaf in leaves])
+        self._outcome = stand_ins, result, settings.allowed
+        return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+    def _ask_for(self, inputs: LiveInputs | None) -> None:
+        if inputs is not None:
+            self._inputs = inputs
+            raise _TraceAgain
+
+    def _call_without_effects(self, call: Any, stand_ins: StandIns) -> Any:
+        """The result of the forward pass, which has to leave all state as it was."""
+        with self._calling(call, stand_ins) as (value, writes):
+            if not writes:
+                return value
+            refusal = refusals.written(self._request.label, writes[0])
+            # With other tensors, as it may be one of these that was stored.
+            leaves, structure = self._request.arguments.flatten(call)
+            other = structure.unflatten(
+                [at.clone() if torch.is_tensor(at) else at for at in leaves]
             )
-        for (_, table, key), weight in zip(slots, tensors[count:], strict=True):
-            table[key] = weight
-        result = request.arguments.module(*args, **kwargs)
-        for (name, table, key), weight in zip(slots, tensors[count:], strict=True):
-            if table.get(key) is not weight:
-                raise refusals.changed(request.label, f"self.{name}")
-        return result
+            try:
+                with self._calling(other, stand_ins) as (_, again):
+                    if again:
+                        refusal = refusals.written(self._request.label, again[0])
+                    else:
+                        raise FirstCallWrites(refusal)
+            except (FirstCallWrites, _TraceAgain):
+                raise
+            except Exception as error:
+                raise refusal from error
+            raise refusal
+
+    @contextlib.contextmanager
+    def _calling(self, call: Any, stand_ins: StandIns) -> Iterator[tuple[Any, list[Write]]]:
+        """Call the source on fake tensors. What it wrote stays until the end of the block."""
+        request, (args, kwargs) = self._request, call
+        sources = Sources(request.label)
+        interceptor = Interceptor(request.census, request.as_eval, stand_ins, sources)
+        recorder, given = interceptor.recorder, _contents(request, call)
+        try:
+            try:
+                with interceptor.recording(request.source):
+                    if request.method is None:
+                        value = request.source(*args, **kwargs)
+                    else:
+                        interceptor.follow(request.method, request.method.__name__)
+                        value = request.method(request.source, *args, **kwargs)
+            finally:
+                leaks = recorder.journal.leaks()
+                if sources.refusal is not None:
+                    raise sources.refusal
+            if leaks:
+                refusal = refusals.written(request.label, leaks[0])
+                raise FirstCallWrites(refusal) if all(at.is_memo for at in leaks) else refusal
+            if constants := stand_ins.written_constants():
+                raise refusals.changed(request.label, constants[0])
+            for name, now in _contents(request, call).items():
+                if not same(now, given[name]):
+                    raise refusals.changed(request.label, name)
+            if tagged := recorder.tagged_tensors():
+                raise refusals.tagged(request.label, tagged[0])
+            wanted = {query for query in sources.modes if self._callers_modes[query]}
+            if wanted - self._modes:
+                self._modes |= wanted
+                raise _TraceAgain
+            for query in sources.modes:
+                name = f"torch.{query.__name__}()"
+                recorder.read_query(query, self._callers_modes[query], name)
+            default = torch.get_default_dtype
+            recorder.read_query(default, default(), "torch.get_default_dtype()")
+            yield value, recorder.journal.writes()
+        finally:
+            recorder.journal.undo()
 
 
-@contextlib.contextmanager
-def _free_of_fakes(state: dict[str, Any]) -> Iterator[None]:
-    """Put a module's weights back, and all its attributes if the trace left a fake in one.
+def _contents(request: Request, call: Any) -> dict[str, Any]:
+    """What each argument holds, by its name."""
+    flat = {name: request.arguments.flatten(each) for name, each in request.arguments.named(*call)}
+    return {name: (leaves, repr(structure)) for name, (leaves, structure) in flat.items()}
 
-    Other changes stay, as after any call: one may be the note that a hook is installed.
-    """
-    weights = [(state[name], dict(state[name])) for name in ("_parameters", "_buffers")]
-    before = dict(state)
-    try:
-        yield
-    finally:
-        changed = [value for name, value in state.items() if value is not before.get(name)]
-        changed += [table[key] for table, old in weights for key in table.keys() - old.keys()]
-        spoiled = any(isinstance(leaf, _FAKES) for leaf in pytree.tree_leaves(changed))
-        for table, old in [*weights, (state, before)] if spoiled else weights:
-            table.update(old)
-            for key in table.keys() - old.keys() if spoiled else ():
-                del table[key]
+
+def _distinct(names: list[str]) -> list[str]:
+    """An argument, a global and a variable of a closure may have the same name."""
+    found: dict[str, None] = {}
+    for index, name in enumerate(names):
+        found[f"{name} ({index})" if name in found else name] = None
+    return list(found)
 
 
 def _constant(request: Request, path: tuple[Any, ...], leaf: Any) -> Any:
@@ -181,6 +305,10 @@ def _constant(request: Request, path: tuple[Any, ...], leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
         if leaf.device != request.device:
             raise UnsupportedError(f"{subject} is on {leaf.device}, not on {request.device}")
+        if leaf.is_complex():
+            raise UnsupportedError(
+                f"{subject} is complex, which TensorRT lacks; return torch.view_as_real of it"
+            )
         return ...
     if not isinstance(leaf, CONSTANTS):
         raise UnsupportedError(

@@ -1,7 +1,7 @@
 """The exports that serve one kind of call, and the choice among them by the inputs' shapes."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,26 +14,49 @@ PROGRAM_LIMIT = 16
 SHAPE_LIMIT = 4096
 
 Dims = list[dict[int, Any]]
+Found = tuple[Program, list[Any]]
 logger = logging.getLogger("trtcy")
 
 
 class Variant:
-    """For the calls that differ only in the sizes and values of their tensors."""
+    """For the calls that differ only in Python state, floats, and tensors' sizes and values."""
 
     def __init__(self, options: Options) -> None:
-        self.known: dict[Shapes, Program] = {}
+        self.known: dict[Shapes, list[Program]] = {}  # the programs that hold for each
         self.programs: list[Program] = []  # the newest first
+        self.overflow = ""  # what had changed when a program last had to make room
         self._options = options
         self._seen: list[list[set[int]]] = []  # the sizes of each input's dimensions
+
+    def find(self, shapes: Shapes, source: Any, floats: Sequence[float]) -> Found | None:
+        """The program that is known to serve a call, with the tensors of its guards."""
+        programs = self.known.get(shapes, ())
+        for program in programs:
+            if (live := program.guards.inputs(floats)) is not None:
+                return program, live
+        for program in programs:
+            if (live := program.guards.bind(source, floats)) is not None:
+                return program, live
+        return None
 
     def choose(
         self,
         request: Request,
         shapes: Shapes,
-        export: Callable[[Shapes, Dims], Program],
+        export: Callable[[Shapes, Dims, Shapes | None], Program],
         agrees: Callable[[Program], bool],
-    ) -> Program:
-        """The program for new shapes. `agrees` tries one against torch, on the call at hand."""
+    ) -> None:
+        """Get a program for `find`. `agrees` tries one against torch, on the call at hand."""
+
+        def fits_state(program: Program) -> bool:
+            return program.guards.bind(request.source, request.arguments.floats) is not None
+
+        def add(example: Shapes, dims: Dims) -> Program:
+            program = export(example, dims, self._largest() if current else None)
+            # One that serves another's example takes its place, which frees its memory.
+            self._keep(program, [old for old in current if program.holds(old.shapes)], changed)
+            current.append(program)
+            return program
 
         def serves(program: Program) -> bool:
             return program.holds(shapes) or (program.may_hold(shapes) and agrees(program))
@@ -42,29 +65,34 @@ class Variant:
         for shape, seen in zip(shapes, self._seen, strict=True):
             for size, sizes in zip(shape, seen, strict=True):
                 sizes.add(size)
-        program = next(filter(serves, self.programs), None)
+        current = list(filter(fits_state, self.programs))
+        changed = self.programs[0].guards.failure if self.programs and not current else ""
+        program = next(filter(serves, current), None)
         if program is None:
             declared = self._options.dynamic_shapes is not None
-            example, dims = (self._follow if declared else self._guess)(request, shapes)
-            if self.programs:
+            example, dims = (
+                self._follow(request, shapes, current) if declared else self._guess(request, shapes)
+            )
+            if changed:
+                logger.info("%s is exported again, as %s has changed", request.label, changed)
+            elif current:
                 logger.warning(
                     "%s is exported again, for inputs of the shapes %s", request.label, list(shapes)
                 )
-            if any(dims) and all(old.shapes != example for old in self.programs):
+            if any(dims) and all(old.shapes != example for old in current):
                 try:
-                    program = self._add(export(example, dims))
+                    program = add(example, dims)
                 except (UnsupportedError, BuildError, ShapeError) as error:
                     if declared:
                         raise
                     logger.info("trying fixed shapes: %s", error)
             if program is None or not serves(program):
-                program = self._add(export(shapes, [{} for _ in shapes]))
+                program = add(shapes, [{} for _ in shapes])
         if len(self.known) >= SHAPE_LIMIT:
             self.known.clear()
-        self.known[shapes] = program
-        return program
+        self.known.setdefault(shapes, []).insert(0, program)
 
-    def largest(self) -> Shapes:
+    def _largest(self) -> Shapes:
         """The largest size of each dimension so far."""
         return tuple(tuple(map(max, seen)) for seen in self._seen)
 
@@ -87,9 +115,11 @@ class Variant:
             dims.append({axis: torch.export.Dim.AUTO for axis in varying if example[-1][axis] > 1})
         return tuple(example), dims
 
-    def _follow(self, request: Request, shapes: Shapes) -> tuple[Shapes, Dims]:
+    def _follow(
+        self, request: Request, shapes: Shapes, current: list[Program]
+    ) -> tuple[Shapes, Dims]:
         """What the user declared. A call outside that is a mistake."""
-        if self.programs and not any(program.may_hold(shapes) for program in self.programs):
+        if current and not any(program.may_hold(shapes) for program in current):
             given = ", ".join(map("{} {}".format, request.arguments.names(), map(list, shapes)))
             raise ShapeError(
                 f"the shapes {given} are outside the dynamic_shapes of {request.label}, "
@@ -102,9 +132,10 @@ class Variant:
         )
         return tuple(example), dims
 
-    def _add(self, program: Program) -> Program:
-        """A program that serves another's example takes its place, which frees its memory."""
-        kept = [old for old in self.programs if not program.holds(old.shapes)]
-        self.programs = [program, *kept][:PROGRAM_LIMIT]
-        self.known = {key: old for key, old in self.known.items() if old in self.programs}
-        return program
+    def _keep(self, program: Program, replaced: list[Program], changed: str) -> None:
+        self.programs = [program, *(old for old in self.programs if old not in replaced)]
+        if len(self.programs) > PROGRAM_LIMIT:
+            self.programs.pop()
+            self.overflow = changed
+        for programs in self.known.values():
+            programs[:] = [old for old in programs if old in self.programs]
