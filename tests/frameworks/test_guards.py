@@ -277,7 +277,9 @@ def test_a_replaced_plain_tensor_and_a_dropped_module_are_freed():
 def test_a_schedule_of_floats_costs_one_more_export():
     def forward(self, x, mix):
         y = self.drop(self.layer(x)) / math.sqrt(self.temperature) * self.scales["a"][0]
-        y = torch.lerp(y, x, mix).clamp(-9.0, 1 + mix) + (1 - mix) * torch.tensor(self.temperature)
+        y = torch.lerp(y, x, mix).clamp(-9.0, 1 + mix) + (1 - mix) * torch.tensor(
+            self.temperature, dtype=x.dtype
+        )
         return (y if self.temperature > 0.1 else -y), mix**y, (y > 9) * mix, torch.full_like(y, mix)
 
     source, x = Function(forward).eval(), randn(6, 8)

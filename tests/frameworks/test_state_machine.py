@@ -133,7 +133,7 @@ class Machine(RuleBasedStateMachine):
 
 TestMachine = Machine.TestCase
 TestMachine.settings = settings(
-    max_examples=4,
+    max_examples=4 if DEVICE == "cpu" else 2,  # on a GPU, each new state is also a build
     stateful_step_count=15,
     deadline=None,
     derandomize=True,
