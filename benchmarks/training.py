@@ -60,7 +60,7 @@ def torch_graph(call: Callable[[], Any]) -> Callable[[], Any]:
 def refitted(frozen: Any, inputs: dict[str, Any]) -> Callable[[], Any]:
     """A frozen module's graph in a refittable plan, and a refit before each call."""
     (baked,) = frozen._dispatcher.models.values()
-    graph = onnx.load_from_string(baked._source.data)
+    graph = onnx.load_from_string(baked.content.data)
     named = itertools.chain(frozen.named_parameters(), frozen.named_buffers())
     weights = {f"self.{name}": each.detach() for name, each in named}
     shapes = {name: each.shape for name, each in inputs.items()}

@@ -66,7 +66,7 @@ cdef extern from "trtcy/resources.hpp" namespace "trtcy" nogil:
         bool ended()
         void synchronize() except +translate
         bool await_briefly(bool naps) except +translate
-        void settle()
+        void synchronize_quietly()
         float milliseconds_since(const OwnedEvent&) except +translate
 
     cdef cppclass Memory:

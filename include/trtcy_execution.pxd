@@ -30,6 +30,7 @@ cdef extern from "trtcy/execution.hpp" namespace "trtcy" nogil:
             const Copies& after,
         ) except +translate
         void* handle()
+        bool add_to_capture(CUstream) except +translate
         size_t instantiate() except +translate
-        void aim(const Copies& before, const Copies& after) except +translate
+        void set_copies(const Copies& before, const Copies& after) except +translate
         void launch(CUstream) except +translate

@@ -22,10 +22,10 @@ from tests.host.test_plan import make_plan
 from trtcy import profiles, weight_note
 from trtcy.abi.headers import read_headers
 from trtcy.abi.table import Table
-from trtcy.builder import graph
 from trtcy.builder.source import OnnxModel
 from trtcy.cache import Cache
 from trtcy.cli import shapes as typed
+from trtcy.graph import reading
 from trtcy.runtime import layers
 
 INPUTS = (
@@ -109,7 +109,7 @@ def onnx_model(data):
     with contextlib.suppress(trtcy.BuildError, trtcy.UnsupportedError):
         model = OnnxModel.open(data)
         ranks = {tensor.name: 1 for tensor in model.inputs}
-        assert graph.decode(graph.for_tensorrt(graph.decode(data, ""), ranks, ""), "")
+        assert reading.decode(model.decode().legalize(ranks, None).data, "")
 
 
 SEEDS = {

@@ -192,7 +192,7 @@ def slow_to_build():
     return graph(nodes, {"t0": [4, 8]}, {"t2500": [4, 8]}, {"w": W1})
 
 
-def save_with_side_file(model, folder):
+def save_with_external_data(model, folder):
     folder.mkdir(exist_ok=True)
     path = folder / "model.onnx"
     onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)

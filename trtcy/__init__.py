@@ -47,9 +47,9 @@ if TYPE_CHECKING:
     from trtcy.model.report import Report
     from trtcy.plan import Plan
     from trtcy.runtime._context import ExecutionContext
-    from trtcy.runtime._engine import Engine
     from trtcy.runtime._inspector import EngineInspector
     from trtcy.runtime.callbacks import ErrorLog, GrowingAllocator, LayerProfile, TensorCollector
+    from trtcy.runtime.engine import Engine
     from trtcy.runtime.layers import EngineLayer, EngineTensor
     from trtcy.runtime.protocols import (
         DebugListener,
@@ -82,7 +82,7 @@ _HOMES = {
     "Deployment": "runtime.snapshots",
     "DeviceTensorData": "arrays._device_data",
     "Diagnostics": "runtime.snapshots",
-    "Engine": "runtime._engine",
+    "Engine": "runtime.engine",
     "EngineInspector": "runtime._inspector",
     "EngineLayer": "runtime.layers",
     "EngineTensor": "runtime.layers",

@@ -95,12 +95,14 @@ class Backend(base.Backend):
         helper = onnx.helper
         version = kwargs.pop("opset_version", onnx.defs.onnx_opset_version())
         feed = dict(zip(filter(None, node.input), map(_to_array, inputs), strict=True))
-        given = [_port(name, array.dtype, array.shape) for name, array in feed.items()]
+        given = [_io_tensor(name, array.dtype, array.shape) for name, array in feed.items()]
         names = list(filter(None, node.output))
         if outputs_info is None:
             taken = list(map(helper.make_empty_tensor_value_info, names))
         else:
-            taken = [_port(name, *info) for name, info in zip(names, outputs_info, strict=True)]
+            taken = [
+                _io_tensor(name, *info) for name, info in zip(names, outputs_info, strict=True)
+            ]
         graph = helper.make_graph([node], node.op_type, given, taken)
         model = helper.make_model_gen_version(
             graph, opset_imports=[helper.make_opsetid("", version)]
@@ -121,7 +123,7 @@ def _to_array(value: Any) -> Array:
     return onnx.numpy_helper.to_array(value) if is_proto else numpy.asarray(value)
 
 
-def _port(name: str, dtype: numpy.dtype[Any], shape: Shape) -> onnx.ValueInfoProto:
+def _io_tensor(name: str, dtype: numpy.dtype[Any], shape: Shape) -> onnx.ValueInfoProto:
     element = onnx.helper.np_dtype_to_tensor_dtype(numpy.dtype(dtype))
     return onnx.helper.make_tensor_value_info(name, element, shape)
 

@@ -5,11 +5,12 @@ from cuda cimport CUstream, OwnedStream
 from trtcy_execution cimport enqueue as enqueue_native
 
 from trtcy.runtime._context cimport ExecutionContext
-from trtcy.runtime._state cimport State
+from trtcy.runtime._state cimport ContextState
 
 import contextlib
 
 from trtcy.errors import ConcurrencyError, UnsupportedError
+from trtcy.runtime import hopper
 
 cdef extern from "<pthread.h>" nogil:
     unsigned long pthread_self()
@@ -17,6 +18,8 @@ cdef extern from "<pthread.h>" nogil:
 
 @cython.final
 cdef class _Target:
+    """The context and the stream of an open `Enqueuer`."""
+
     cdef ExecutionContext context
     cdef object stream, undo
     cdef CUstream handle
@@ -24,22 +27,20 @@ cdef class _Target:
 
     def open(self, undo) -> None:
         """All that `ExecutionContext.enqueue` does before the run. `undo` gets what follows it."""
-        undo.enter_context(self.context.guard)
-        self.context.guard.require_own_settings()
-        cdef State state = self.context.state
-        hooks = state.hooks
-        callbacks = hooks.profiler, hooks.temporary_allocator, hooks.debug_listener
-        if hooks.output_allocators or any([each is not None for each in callbacks]):
+        undo.enter_context(self.context.lock)
+        self.context.lock.require_own_settings()
+        cdef ContextState state = self.context.state
+        if state.hooks.has_callbacks():
             raise UnsupportedError("a context with callbacks needs the GIL; use its own enqueue")
+        if state.engine.needs_full_order:
+            raise hopper.refusal("an Enqueuer uses no graph")
         undo.callback(lambda: self.hold.reset())
         self.handle = state.accept(self.stream, &self.hold)
         views = state.prepare()
         undo.callback(lambda: state.finish(views))
-        state.core.gate.enter()
-        undo.callback(lambda: state.core.gate.leave())
         state.queue.begin(views, self.handle)
-        undo.enter_context(state.core.turn)
-        self.context.guard.forget_setters()
+        undo.enter_context(state.engine.enqueue_lock)
+        self.context.lock.forget_setters()
 
 
 cdef class Enqueuer:

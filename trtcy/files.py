@@ -42,14 +42,15 @@ _IMPOSTORS = (
 class Content(NamedTuple):
     """A file's bytes, and its absolute path if it has one.
 
-    `side_digests` pairs each side file of an ONNX model with the digest that it had when the model
-    was first opened. Copies and pickles carry it, and so can tell when the weights have changed.
+    `external_digests` pairs each external data file of an ONNX model with the digest that it had
+    when the model was first opened. Copies and pickles carry it, and so can tell when the weights
+    have changed.
     """
 
     data: bytes
     path: Path | None
     name: str = "the model in memory"
-    side_digests: tuple[tuple[str, str], ...] = ()
+    external_digests: tuple[tuple[str, str], ...] = ()
 
     @property
     def label(self) -> str:
@@ -77,7 +78,7 @@ def read(source: FileSource, error: type[Error]) -> Content:
         return content
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(f"a model is a path or bytes, not {type(source).__name__}")
-    # Links stay unresolved: in a model hub's cache, the side files lie beside the link.
+    # Links stay unresolved: in a model hub's cache, the external data files lie beside the link.
     path = Path(source).absolute()
     with path.open("rb", buffering=0) as file:
         if flaw := _flaw(functools.partial(os.pread, file.fileno()), path.stat().st_size):

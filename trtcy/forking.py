@@ -39,6 +39,8 @@ def left_in_parent(activity: str) -> ConcurrencyError:
 
 
 class _Abandoned:
+    """Takes the place of a lock that the parent held at the fork, and raises when it is used."""
+
     def __init__(self, activity: str) -> None:
         self._activity = activity
 

@@ -9,54 +9,57 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
 import numpy
 from jax.experimental.buffer_callback import buffer_callback
 
-from trtcy.arrays._foreign import copy_of
+from trtcy.arrays._transfers import copy_of
 from trtcy.arrays._view import register
 from trtcy.arrays.convert import to_array
 from trtcy.arrays.libraries import HOST, DType, device_name
 from trtcy.errors import ArgumentError, DTypeError, UnsupportedError
-from trtcy.model.model import Model
+from trtcy.model._call import Caller, caller_of
 from trtcy.values import Shape, TensorInfo
+
+if TYPE_CHECKING:
+    from trtcy import Model
 
 __all__ = ["wrap"]
 
 _ALIGNMENT = 256
-_jitted: weakref.WeakKeyDictionary[Model, Any] = weakref.WeakKeyDictionary()
+_jitted: weakref.WeakKeyDictionary[Caller, Any] = weakref.WeakKeyDictionary()
 
 
-def wrap(model: Model) -> Callable[..., Any]:
+def wrap(model: "Model") -> Callable[..., Any]:
     """A JAX function that calls `model`, for use under `jax.jit`, `jax.vmap` and `jax.lax.scan`.
 
     It takes the inputs as the model does, and has no gradient.
     """
-    if not isinstance(model, Model):
+    if (caller := caller_of(model)) is None:
         raise ArgumentError(f"wrap takes a model from trtcy.load, not a {type(model).__name__}")
 
     def function(*arrays: Any, **named: Any) -> Any:
-        results = call(model, model._arrange(arrays, named))
+        results = call(caller, caller.arrange(arrays, named))
         return results[0] if len(results) == 1 else tuple(results)
 
     return function
 
 
-def call(model: Model, arrays: Sequence[Any]) -> list[Any]:
+def call(caller: Caller, arrays: Sequence[Any]) -> list[Any]:
     """The model's results, for inputs in its order."""
-    inputs = [_admit(model, *pair) for pair in zip(model.inputs, arrays, strict=True)]
+    inputs = [_admit(caller, *pair) for pair in zip(caller.executor.inputs, arrays, strict=True)]
     if any(isinstance(each, jax.core.Tracer) for each in inputs):
-        return _stage(model, *inputs)
-    if model not in _jitted:  # JAX's caches must not keep the model alive
-        weak: Any = weakref.proxy(model)
-        _jitted[model] = jax.jit(functools.partial(_stage, weak))
+        return _stage(caller, *inputs)
+    if caller not in _jitted:  # JAX's caches must not keep the model alive
+        weak: Any = weakref.proxy(caller)
+        _jitted[caller] = jax.jit(functools.partial(_stage, weak))
     # XLA may run the callback later, by when the model could be closed.
-    return list(jax.block_until_ready(_jitted[model](*inputs)))
+    return list(jax.block_until_ready(_jitted[caller](*inputs)))
 
 
-def _admit(model: Model, tensor: TensorInfo, array: Any) -> Any:
+def _admit(caller: Caller, tensor: TensorInfo, array: Any) -> Any:
     subject = f"input {tensor.name!r}"
     _require_dtype(tensor)
     if not isinstance(array, jax.Array | numpy.ndarray):
@@ -70,10 +73,10 @@ def _admit(model: Model, tensor: TensorInfo, array: Any) -> Any:
         raise DTypeError(f"{subject} takes {tensor.dtype}, not {array.dtype}")
     if isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer):
         places = sorted(device_name(_ordinal(each)) for each in array.devices())
-        if places not in (["cpu"], [model.device]):
+        if places not in (["cpu"], [caller.executor.device]):
             raise ArgumentError(
                 f"the array for {subject} is on {' and '.join(places)}, "
-                f"but the model is on {model.device}"
+                f"but the model is on {caller.executor.device}"
             )
     return array
 
@@ -90,22 +93,22 @@ def _ordinal(device: Any) -> int:
     return HOST if device.platform == "cpu" else int(device.local_hardware_id)
 
 
-def _stage(model: Model, *inputs: Any) -> list[Any]:
+def _stage(caller: Caller, *inputs: Any) -> list[Any]:
     """Put the call into JAX's trace. Its shapes are checked, and its engine is built, now."""
-    shapes = model._infer([each.shape for each in inputs], [each.dtype.name for each in inputs])
+    shapes = caller.infer([each.shape for each in inputs], [each.dtype.name for each in inputs])
     results = []
-    for tensor, shape in zip(model.outputs, shapes, strict=True):
+    for tensor, shape in zip(caller.executor.outputs, shapes, strict=True):
         _require_dtype(tensor)
         results.append(jax.ShapeDtypeStruct(shape, tensor.dtype))
 
     def run(context: Any, outputs: list[Any], *buffers: Any) -> None:
         kind, ordinal = outputs[0].__dlpack_device__()
         if kind == 1:  # DLPack's number for the CPU
-            model(*map(numpy.asarray, buffers), out=[numpy.asarray(each) for each in outputs])
+            caller(*map(numpy.asarray, buffers), out=[numpy.asarray(each) for each in outputs])
             return
         _LIBRARY.local.stream = context.stream
         arrays = [_Buffer.of(each, ordinal).aligned() for each in buffers]
-        model(*arrays, out=[_Buffer.of(each, ordinal) for each in outputs])
+        caller(*arrays, out=[_Buffer.of(each, ordinal) for each in outputs])
 
     return list(buffer_callback(run, results, vmap_method="sequential")(*inputs))
 

@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Sequence
 
 from trtcy import text
-from trtcy.values import PORT_COLUMNS, TensorInfo, port_rows
+from trtcy.values import IO_COLUMNS, TensorInfo, io_rows
 
 
 def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -15,9 +15,9 @@ def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]])
     return f'<table class="tex2jax_ignore mathjax_ignore">{head}<tbody>{body}</tbody></table>'
 
 
-def ports(caption: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> str:
+def io_table(caption: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> str:
     """A table of inputs and outputs."""
-    return table(caption, PORT_COLUMNS, port_rows(inputs, outputs))
+    return table(caption, IO_COLUMNS, io_rows(inputs, outputs))
 
 
 def _cells(tag: str, values: Iterable[object]) -> str:

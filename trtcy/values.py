@@ -9,7 +9,7 @@ import numpy
 from trtcy.enums import TensorFormat, TensorLocation
 
 Shape = tuple[int, ...]
-PORT_COLUMNS = ("", "name", "dtype", "shape", "range")
+IO_COLUMNS = ("", "name", "dtype", "shape", "range")
 
 
 def echo_name(name: str) -> str:
@@ -75,10 +75,10 @@ class TensorInfo:
         return f"[{', '.join(sizes)}]"
 
 
-def port_rows(
+def io_rows(
     inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
 ) -> Iterator[tuple[str, ...]]:
-    """A row of `PORT_COLUMNS` for each."""
+    """A row of `IO_COLUMNS` for each."""
     for role, tensors in ("input", inputs), ("output", outputs):
         for each in tensors:
             yield role, each.name, str(each.dtype), each._sizes(), "; ".join(map(str, each.ranges))

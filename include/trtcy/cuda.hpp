@@ -59,6 +59,7 @@ struct KernelNodeParams {
     X(cuEventSynchronize, CUevent)                                                               \
     X(cuGetErrorName, int, char const**)                                                         \
     X(cuGetErrorString, int, char const**)                                                       \
+    X(cuGraphAddChildGraphNode, CUgraphNode*, CUgraph, CUgraphNode const*, size_t, CUgraph)      \
     X(cuGraphDestroy, CUgraph)                                                                   \
     X(cuGraphExecDestroy, CUgraphExec)                                                           \
     X(cuGraphExecKernelNodeSetParams, CUgraphExec, CUgraphNode, KernelNodeParams const*)         \
@@ -88,6 +89,7 @@ struct KernelNodeParams {
     X(cuStreamIsCapturing, CUstream, int*)                                                       \
     X(cuStreamQuery, CUstream)                                                                   \
     X(cuStreamSynchronize, CUstream)                                                             \
+    X(cuStreamUpdateCaptureDependencies, CUstream, CUgraphNode*, size_t, unsigned)               \
     X(cuStreamWaitEvent, CUstream, CUevent, unsigned)                                            \
     X(cuThreadExchangeStreamCaptureMode, int*)                                                   \
     X(cuUserObjectCreate, CUuserObject*, void*, void (*)(void*), unsigned, unsigned)
@@ -124,6 +126,9 @@ inline bool is_sticky(int status) {
 }
 
 inline bool is_about_a_capture(int status) { return status >= 900 && status <= 908; }
+constexpr char const* kCaptureAdvice =
+    ". Some thread is capturing a CUDA graph, and CUDA has no way to do this meanwhile; repeat it "
+    "once the capture has ended";
 
 // A GPU's primary context. It is retained for the life of the process.
 class Device {
@@ -143,7 +148,8 @@ class Device {
         note(status);
         require_whole();
         throw Failure(status == kOutOfMemory ? "OutOfMemoryError" : "CudaError",
-                      action + " failed with " + driver->describe(status));
+                      action + " failed with " + driver->describe(status) +
+                          (is_about_a_capture(status) ? kCaptureAdvice : ""));
     }
 
     void require_whole() const {
@@ -202,7 +208,7 @@ class Current {
     Driver const* pushed_ = nullptr;
 };
 
-// Lets this thread allocate, free, poll and wait while a graph is being captured in global mode,
+// Lets this thread allocate, free, poll and wait while any thread captures a graph in global mode,
 // as torch does. Without it, CUDA refuses those calls and invalidates that capture.
 class Relaxed {
   public:

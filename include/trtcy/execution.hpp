@@ -56,7 +56,7 @@ class Copies {
     void* argument_ = nullptr;
 };
 
-// One enqueue as a CUDA graph. A relay also has a copy kernel at each end, which `aim` points at
+// One enqueue as a CUDA graph. A relay also has a copy kernel at each end, which `set_copies` points at
 // new addresses while the engine's own nodes keep theirs.
 class Graph {
   public:
@@ -89,23 +89,42 @@ class Graph {
     // Valid between `capture` and `instantiate`.
     void* handle() const { return graph_.get(); }
 
+    // Adds a copy of it to what `stream` is capturing, in place of `instantiate`. Returns false,
+    // with that capture as it was, if CUDA does not allow its nodes in a child graph.
+    bool add_to_capture(CUstream stream) const {
+        Use cuda(device_);
+        int status;
+        CUgraph parent;
+        CUgraphNode const* earlier;
+        CUgraphNode child;
+        size_t count = 0;
+        TRTCY_CUDA(cuda, cuStreamGetCaptureInfo, stream, &status, nullptr, &parent, &earlier,
+                   &count);
+        if (cuda->cuGraphAddChildGraphNode(&child, parent, earlier, count, graph_.get()) != 0) {
+            return false;
+        }
+        TRTCY_CUDA(cuda, cuStreamUpdateCaptureDependencies, stream, &child, 1, /* replace */ 1);
+        return true;
+    }
+
     // Returns the number of nodes.
     size_t instantiate() {
         Use cuda(device_);
+        Relaxed relaxed(device_);
         CUgraphExec handle;
         size_t nodes = 0;
         TRTCY_CUDA(cuda, cuGraphGetNodes, graph_.get(), nullptr, &nodes);
         TRTCY_CUDA(cuda, cuGraphInstantiateWithFlags, &handle, graph_.get(), 0);
         executable_.own(device_, handle, cuda->cuGraphExecDestroy);
-        if (!kernel_) graph_.reset();  // only `aim` needs its nodes
+        if (!kernel_) graph_.reset();  // only `set_copies` needs its nodes
         return nodes;
     }
 
     // Affects later launches only.
-    void aim(Copies const& before, Copies const& after) {
+    void set_copies(Copies const& before, Copies const& after) {
         Use cuda(device_);
-        aim(cuda, ends_[0], before);
-        aim(cuda, ends_[1], after);
+        set_copies(cuda, ends_[0], before);
+        set_copies(cuda, ends_[1], after);
     }
 
     void launch(CUstream stream) const {
@@ -144,7 +163,7 @@ class Graph {
         return true;
     }
 
-    void aim(Use const& cuda, End& end, Copies copies) const {
+    void set_copies(Use const& cuda, End& end, Copies copies) const {
         if (copies == end.copies) return;
         KernelNodeParams const parameters = copies.parameters(kernel_);
         TRTCY_CUDA(cuda, cuGraphExecKernelNodeSetParams, executable_.get(), end.node, &parameters);

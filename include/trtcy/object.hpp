@@ -27,12 +27,14 @@ class Object {
     struct Scope {
         Process::Call call;
         Current current;
+        Relaxed relaxed;  // TensorRT allocates and waits where it likes
         Log::Watch watch;
         Device const* device;
 
         explicit Scope(Object const& object)
             : call(*object.library_->process),
               current(object.device_),
+              relaxed(object.device_),
               watch(object.library_->log),
               device(object.device_) {
             if (device) device->require_whole();

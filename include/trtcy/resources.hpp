@@ -184,7 +184,7 @@ struct OwnedEvent : Resource<CUevent> {
         return true;
     }
     // As `synchronize`, for a destructor.
-    void settle() const noexcept {
+    void synchronize_quietly() const noexcept {
         if (*this) device_->driver->process->dispose([&] { synchronize(); });
     }
     float milliseconds_since(OwnedEvent const& start) const {

@@ -137,7 +137,6 @@ struct IExecutionContext : Object {
     }
     void enqueueV3(CUstream stream) const { require<VExecutionContext_enqueueV3>(stream); }
     void executeV2(std::vector<void*> const& bindings) const {
-        Relaxed relaxed(device_);
         require<VExecutionContext_executeV2>(bindings.data());
     }
 

@@ -152,7 +152,7 @@ def test_compare_fails_on_a_plan_with_other_weights(command):
 @pytest.mark.parametrize("path", ["one.onnx", pytest.param("parts/model.onnx", marks=GPU_ONLY)])
 def test_compare_finds_the_first_tensor_that_differs(command, path):
     onnx.save(models.overflowing(), "one.onnx")
-    models.save_with_side_file(models.overflowing(), Path("parts"))
+    models.save_with_external_data(models.overflowing(), Path("parts"))
     status, out, _ = command(f"compare {path} --fp16 --locate --json")
     first = json.loads(out)["first"]
     assert (status, first["node"], first["tensor"]["name"]) == (1, "matmul2", "c")

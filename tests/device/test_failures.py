@@ -116,7 +116,7 @@ def test_each_entry_is_damaged_in_turn(tmp_path):
 
     x = values(2, 8)
     assert load() == 1
-    for entry in sorted(tmp_path.glob("*/*.*")):
+    for entry in sorted(tmp_path.glob("*/[!.]*.*")):
         whole = entry.read_bytes()
         flipped = whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:]
         for damaged in b"", whole[: len(whole) // 2], flipped, bytes(len(whole)):

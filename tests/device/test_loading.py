@@ -12,7 +12,8 @@ from tests import models, processes
 from tests.device.tensors import assert_equal, on_gpu
 from tests.models import mlp_result, values
 from trtcy import profiles
-from trtcy.model import engines
+from trtcy.builder import build as building
+from trtcy.builder.child import BuilderKilledError
 
 
 def test_builds_at_the_first_call_and_widens(caplog):
@@ -45,22 +46,39 @@ def test_widening_keeps_to_what_the_model_can_run():
 def test_a_guess_that_crashes_the_builder_gives_way_and_is_not_built_again(monkeypatch, tmp_path):
     tried = []
 
-    def build(job, *arguments, run_job=engines.run_job):
+    def build(job, *arguments, run_job=building.run_job):
         tried.append(bounds := job.profiles[0]["x"])
         if bounds.min[1] == 1 or bounds.max[0] > 100:
             raise trtcy.BuildError("TensorRT's builder crashed")
         return run_job(job, *arguments)
 
-    monkeypatch.setattr(engines, "run_job", build)
+    monkeypatch.setattr(building, "run_job", build)
     x = values(2, 6)
-    for builds in 3, 0:  # the guess, the call's own shapes, and the next guess
+    for count in 3, 0:  # the guess, the call's own shapes, and the next guess
         tried.clear()
         model = trtcy.load(models.pair(), cache=tmp_path)
         assert_equal(model(x, x)[0], x + x)
-        assert (len(tried), model.inputs[0].range) == (builds, ((1, 6), (2, 8), (2, 8)))
+        assert (len(tried), model.inputs[0].range) == (count, ((1, 6), (2, 8), (2, 8)))
     with pytest.raises(trtcy.BuildError, match="crashed"):
         model(values(200, 6), values(200, 6))
     assert len(tried) == 2  # no range would help
+
+
+def test_a_guess_whose_builder_was_killed_is_tried_again(monkeypatch, tmp_path):
+    failures = [BuilderKilledError("TensorRT's builder crashed (Killed)")]
+
+    def build(*arguments, run_job=building.run_job):
+        if failures:
+            raise failures.pop()
+        return run_job(*arguments)
+
+    monkeypatch.setattr(building, "run_job", build)
+    x, ranges = values(2, 6), []
+    for cache in tmp_path, tmp_path, False:
+        model = trtcy.load(models.pair(), cache=cache)
+        model(x, x)
+        ranges.append(model.inputs[0].range)
+    assert ranges[0] != ranges[1] == ranges[2]
 
 
 def test_threads_widen_together():
@@ -114,8 +132,8 @@ def test_cache_is_keyed_by_weights_and_options(tmp_path):
 
 
 @pytest.mark.gpu_only
-def test_side_files_are_part_of_the_key(tmp_path, monkeypatch):  # F4
-    path = models.save_with_side_file(models.mlp(), tmp_path / "model")
+def test_external_data_are_part_of_the_key(tmp_path, monkeypatch):  # F4
+    path = models.save_with_external_data(models.mlp(), tmp_path / "model")
     monkeypatch.chdir(tmp_path)
     x = values(2, 8)
     with trtcy.load("model/model.onnx") as model:

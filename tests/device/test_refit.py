@@ -226,7 +226,7 @@ def test_a_state_dict_with_batch_norm_into_a_plan_of_nvidias_builder(tmp_path):
     foreign = trtcy.load(tmp_path / "model.plan")
     with pytest.raises(trtcy.PlanError, match="built without its weights"):
         foreign(x)
-    foreign.refit(models.save_with_side_file(onnx.load(path), tmp_path / "external"))
+    foreign.refit(models.save_with_external_data(onnx.load(path), tmp_path / "external"))
     for model in foreign, trtcy.load(path, refit=True):
         model.refit((trained := network().cuda()).state_dict())
         numpy.testing.assert_allclose(model(x), trained(x.cuda()).detach().cpu(), atol=5e-3)

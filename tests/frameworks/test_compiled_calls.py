@@ -191,7 +191,7 @@ def test_a_long_narrow_layer_is_split_after_a_live_bias(autocast, weights, bias,
             assert_matches(compiled, source, randn(rows, 40, 8, dtype=dtype))
     assert compiled.report().exports == 1
     (model,) = compiled._dispatcher.models.values()
-    operators = [node.op_type for node in onnx.load_from_string(model._source.data).graph.node]
+    operators = [node.op_type for node in onnx.load_from_string(model.content.data).graph.node]
     assert ("Slice" in operators) == (weights == "live" and bias)
 
 

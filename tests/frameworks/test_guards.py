@@ -177,7 +177,7 @@ def test_state_that_is_not_read_costs_no_export(monkeypatch):
 
 
 def test_an_integer_that_keeps_changing_is_named(caplog, monkeypatch):
-    monkeypatch.setattr("trtcy.torch.variant.PROGRAM_LIMIT", 2)
+    monkeypatch.setattr("trtcy.torch.specialization.GRAPH_LIMIT", 2)
     source = Function(lambda self, x: x * (-1) ** self.step)
     source.step = 0
     with caplog.at_level(logging.WARNING, "trtcy"):

@@ -29,8 +29,8 @@ def engine(source, x):
     compiled = trtcy.torch.compile(source)
     assert_matches(compiled, source, x)
     (model,) = compiled._dispatcher.models.values()
-    nodes = onnx.load_from_string(model._source.data).graph.node
-    return model._options.build.tf32, {node.op_type for node in nodes}
+    nodes = onnx.load_from_string(model.content.data).graph.node
+    return model.options.build.tf32, {node.op_type for node in nodes}
 
 
 def error(compiled, source, x):

@@ -95,8 +95,9 @@ def test_a_tokenizers_batch(transformers):
     assert compiled.report().exports == 1
 
 
-def test_distributions():
+def test_distributions(monkeypatch):
     kinds = torch.distributions
+    monkeypatch.setattr(kinds.Distribution, "_validate_args", True)  # torch.compile turns it off
 
     def forward(self, x, action, choice):
         y = self.layer(x)

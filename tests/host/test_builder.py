@@ -10,7 +10,7 @@ from onnx import helper
 
 import trtcy
 from tests import models, strategies
-from trtcy.builder import graph
+from trtcy.graph.legalize import legalize
 
 ANY_BATCH = {"batch": (1, 2, 8)}
 
@@ -97,8 +97,8 @@ def test_damaged_models():
         trtcy.build(data, verbosity="all")
 
 
-def test_side_files_from_another_folder_and_through_links(tmp_path, monkeypatch):  # F4
-    path = models.save_with_side_file(models.mlp(2), tmp_path / "blobs")
+def test_external_data_from_another_folder_and_through_links(tmp_path, monkeypatch):  # F4
+    path = models.save_with_external_data(models.mlp(2), tmp_path / "blobs")
     expected = bytes(trtcy.build(models.mlp(2), isolate=False))
     monkeypatch.chdir(tmp_path)
     assert bytes(trtcy.build("blobs/model.onnx")) == expected
@@ -111,8 +111,8 @@ def test_side_files_from_another_folder_and_through_links(tmp_path, monkeypatch)
 @pytest.mark.parametrize(
     "use", [trtcy.build, trtcy.Network.from_onnx, lambda path: trtcy.load(path, device="cpu")]
 )
-def test_unusable_side_files(tmp_path, use):  # M3, F4
-    path = models.save_with_side_file(models.mlp(2), tmp_path)
+def test_unusable_external_data(tmp_path, use):  # M3, F4
+    path = models.save_with_external_data(models.mlp(2), tmp_path)
     weights = tmp_path / "weights.bin"
     with pytest.raises(trtcy.BuildError, match=r"'weights\.bin', so it must be given by its path"):
         use(path.read_bytes())
@@ -137,7 +137,7 @@ def test_unusable_side_files(tmp_path, use):  # M3, F4
     ],
 )
 def test_wrong_reference_to_a_side_file(tmp_path, key, value, message):  # M3
-    path = models.save_with_side_file(models.mlp(2), tmp_path)
+    path = models.save_with_external_data(models.mlp(2), tmp_path)
     model = onnx.load(path, load_external_data=False)
     next(each for each in model.graph.initializer[0].external_data if each.key == key).value = value
     path.write_bytes(model.SerializeToString())
@@ -166,7 +166,7 @@ def test_functions_are_inlined_and_trilu_gets_its_default():  # M4
         body, opsets = [helper.make_node(operator, ["i"], ["o"])], model.opset_import[:1]
         model.functions.append(helper.make_function(domain, "f", ["i"], ["o"], body, opsets))
         model.opset_import.append(helper.make_opsetid(domain, 1))
-    nodes = onnx.load_from_string(graph.for_tensorrt(model, {}, "")).graph.node
+    nodes = onnx.load_from_string(legalize(model, {}, "").data).graph.node
     assert [(node.op_type, [(each.name, each.i) for each in node.attribute]) for node in nodes] == [
         ("Neg", []),
         ("Trilu", [("upper", 1)]),

@@ -22,7 +22,8 @@ def test_valid_model_that_crashes_the_builder():  # M1
     source = parser.parse_model("""
         <ir_version: 11, opset_import: ["": 23]>
         g (float[1, 2, 8, 16] q, float[1, 2, 8, 16] v) => (float[1, 2, 8, 16] y) {
-            y = Attention(q, q, v)
+            k = Identity(q)
+            y = Attention(q, k, v)
         }""")
     with pytest.raises(trtcy.BuildError, match=r"crashed \(Segmentation fault\)"):
         trtcy.build(source)

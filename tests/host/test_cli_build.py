@@ -133,5 +133,5 @@ def test_the_timing_cache_is_not_replaced(command):
 
 
 def test_a_side_file_is_not_replaced(command):
-    models.save_with_side_file(models.mlp(4), Path("parts"))
+    models.save_with_external_data(models.mlp(4), Path("parts"))
     assert "would replace" in command.refusal("build parts/model.onnx -o parts/weights.bin")

@@ -12,7 +12,7 @@ import pytest
 import trtcy
 from tests import models, processes
 from tests.host.test_plan import make_plan
-from trtcy.cli.difference import Tolerance, measure
+from trtcy.comparison import Tolerance, measure
 
 
 @pytest.fixture(autouse=True)

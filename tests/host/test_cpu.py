@@ -64,8 +64,8 @@ def test_results_own_their_memory():  # C5
 
 
 @pytest.mark.usefixtures("evaluator")
-def test_side_files_behind_links(tmp_path):  # F4
-    path = models.save_with_side_file(models.mlp(), tmp_path / "blobs")
+def test_external_data_behind_links(tmp_path):  # F4
+    path = models.save_with_external_data(models.mlp(), tmp_path / "blobs")
     for index, file in enumerate(list(path.parent.iterdir())):
         (tmp_path / file.name).symlink_to(file.rename(file.with_name(f"blob{index}")))
     x = values(2, 8)

@@ -19,8 +19,10 @@ class TestOnTheCpu(Pipelines):
     @pytest.fixture
     def hold(self):
         def hold(model):
-            gate, evaluate = threading.Event(), model._runner._evaluate
-            model._runner._evaluate = lambda *arguments: gate.wait() and evaluate(*arguments)
+            gate, evaluate = threading.Event(), model._caller.executor._evaluate
+            model._caller.executor._evaluate = lambda *arguments: (
+                gate.wait() and evaluate(*arguments)
+            )
             threading.Timer(0.3, gate.set).start()
 
         return hold

@@ -11,11 +11,11 @@ from trtcy import weight_note
 
 
 def test_refit_on_the_cpu(tmp_path):
-    path = models.save_with_side_file(models.mlp(), tmp_path / "first")
+    path = models.save_with_external_data(models.mlp(), tmp_path / "first")
     model, x = trtcy.load(path, device="cpu", refit=True), values(4, 8)
     model.refit({"w1": -W1}, partial=True)
     assert_array_equal(copy.deepcopy(model)(x), mlp_result(x, -W1))
-    model.refit(models.save_with_side_file(models.mlp(w2=-W2), tmp_path / "second"))
+    model.refit(models.save_with_external_data(models.mlp(w2=-W2), tmp_path / "second"))
     with pytest.raises(trtcy.ArgumentError, match="lack 'w2'"):
         model.refit({"w1": -W1})
     with pytest.raises(trtcy.ShapeError, match=r"is given the shape \(4, 16\)"):

@@ -71,8 +71,8 @@ fork_during(lambda: {action}, use_the_model)
 
 def test_with_every_seat_taken():
     run("""
-evaluate, out = model._runner._evaluate, numpy.zeros_like(y)
-model._runner._evaluate = lambda *given: pause() or evaluate(*given)
+evaluate, out = model._caller.executor._evaluate, numpy.zeros_like(y)
+model._caller.executor._evaluate = lambda *given: pause() or evaluate(*given)
 futures = [model.submit(x, out=out), *(model.submit(x) for _ in range(3))]
 def check():
     assert all(is_refused(future.result) for future in futures)
@@ -86,8 +86,8 @@ assert all((future.result() == y).all() for future in futures)
 
 def test_while_a_futures_callback_runs():
     run("""
-evaluate, attached = model._runner._evaluate, threading.Event()
-model._runner._evaluate = lambda *given: attached.wait() and evaluate(*given)
+evaluate, attached = model._caller.executor._evaluate, threading.Event()
+model._caller.executor._evaluate = lambda *given: attached.wait() and evaluate(*given)
 (future := model.submit(x)).add_done_callback(lambda _: pause())
 def check():
     assert (future.result() == y).all()

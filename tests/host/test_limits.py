@@ -12,7 +12,7 @@ from tests.host.test_plan import make_plan
 from trtcy import files
 
 CAPPED = """
-import resource, psutil, trtcy.builder.graph
+import resource, psutil, trtcy.graph.legalize
 trtcy.load, trtcy.Network.from_onnx(models.mlp())
 memory = psutil.Process().memory_info().vms + (256 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
@@ -118,8 +118,8 @@ def test_at_each_limit():
     assert trtcy.Network.from_onnx(branching(23)).num_layers > 23
 
 
-def test_side_files_through_links(tmp_path):  # F4
-    source = models.save_with_side_file(models.mlp(2), tmp_path / "source")
+def test_external_data_through_links(tmp_path):  # F4
+    source = models.save_with_external_data(models.mlp(2), tmp_path / "source")
     (folder := tmp_path / "hub" / "snapshots" / "main" / "onnx").mkdir(parents=True)
     for shard, name in enumerate(["model.onnx", "weights.bin"]):
         (blob := tmp_path / "hub" / "blobs" / str(shard) / "content").parent.mkdir(parents=True)
@@ -139,7 +139,7 @@ def test_side_files_through_links(tmp_path):  # F4
 
 
 def test_a_weight_in_a_side_file_needs_no_length(tmp_path):
-    path = models.save_with_side_file(models.mlp(2), tmp_path)
+    path = models.save_with_external_data(models.mlp(2), tmp_path)
     whole = bytes(trtcy.build(path, isolate=False))
     model = onnx.load(path, load_external_data=False)
     for tensor in model.graph.initializer:

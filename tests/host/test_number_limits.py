@@ -36,7 +36,8 @@ WIDEN = "d = Cast<to = 11>(x)"
         (
             "(float[3] x, bool c) => (float[3] y)",
             f"""y = If(c) <else_branch = no () => (float[3] p) {{ p = Neg(x) }},
-                then_branch = yes () => (float[3] q) {{ {WIDEN} e = Exp(d) q = Cast<to = 1>(e) }}>""",
+                then_branch = yes () => (float[3] q) {{
+                    {WIDEN} e = Exp(d) q = Cast<to = 1>(e) }}>""",
             "Exp",
         ),
     ],
@@ -117,5 +118,5 @@ def test_a_plan_notes_the_tables_that_its_inputs_index():
         large=models.values(9, 3),
         small=models.values(5, 3),
     )
-    note = WeightNote(parse(OnnxModel.open(model), {}).name)
+    note = WeightNote(parse(OnnxModel.open(model).decode(), {}).name)
     assert (note.name, note.index_limits) == ("Unnamed Network 0", {1: 5})

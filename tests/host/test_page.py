@@ -9,7 +9,7 @@ import pytest
 
 from tests import models
 from trtcy.cli import page as pages
-from trtcy.cli.survey import Layer, Survey, Tensor
+from trtcy.cli.inspection import Inspection, Layer, Tensor
 
 pytest.importorskip("pygraphviz")
 playwright = pytest.importorskip("playwright.sync_api")
@@ -55,8 +55,8 @@ def test_an_engine_sorts_searches_and_selects(visit, tmp_path):
 
     layers = [layer(0, "gemm", "float16", 9.0), layer(1, "kgen", "float32", 30.0)]
     layers += [layer(2, "gemm", "float32", 4.5), layer(3, "copy", "float32", None)]
-    survey = Survey("model.plan", layers_of="engine", layers=layers)
-    (tmp_path / "page.html").write_text(pages.render(survey, {"kind": "plan"}), "utf-8")
+    inspection = Inspection("model.plan", layers_of="engine", layers=layers)
+    (tmp_path / "page.html").write_text(pages.render(inspection, {"kind": "plan"}), "utf-8")
     page = visit(tmp_path / "page.html")
     assert (page.locator(".layer").count(), page.locator("#edges path").count()) == (4, 3)
     page.get_by_role("button", name="µs").click()
@@ -104,7 +104,7 @@ def test_names_stay_text(visit, command):
     page = visit("page.html")
     page.click(ROWS)
     assert (page.title(), page.locator("img, b").count()) == ("<b>.onnx", 0)
-    for place in "#facts", "#ports", "#details h2", "#layers", "#nodes":
+    for place in "#facts", "#tensors", "#details h2", "#layers", "#nodes":
         assert name in page.text_content(place)
 
 

@@ -9,12 +9,12 @@ from onnx import helper
 import trtcy
 from tests import models
 from tests.models import W1, values
-from trtcy.builder import graph
+from trtcy.graph.legalize import legalize
 
 
 def lower(model):
     copy = onnx.load_from_string(model.SerializeToString())
-    lowered = onnx.load_from_string(graph.for_tensorrt(copy, {}, "", "fp16"))
+    lowered = onnx.load_from_string(legalize(copy, {}, "", "fp16").data)
     onnx.checker.check_model(lowered, full_check=True)
     assert (lowered.graph.input, lowered.graph.output) == (model.graph.input, model.graph.output)
     assert lowered.graph.initializer == model.graph.initializer
@@ -95,7 +95,7 @@ def test_a_quantized_product_stays_as_it_is():
 def test_the_plan_holds_external_weights_in_half_the_room(precision, tmp_path):
     weights = {"w": values(1024, 1024)}
     model = models.graph([("MatMul", "x", "w", "y")], {"x": [4, 1024]}, {"y": [4, 1024]}, weights)
-    plan = trtcy.build(models.save_with_side_file(model, tmp_path), precision=precision)
+    plan = trtcy.build(models.save_with_external_data(model, tmp_path), precision=precision)
     assert 2 << 20 < len(bytes(plan)) < 2.2 * 2**20
     assert trtcy.build(models.normalized_convolution(), precision=precision).line == "rtx"
 

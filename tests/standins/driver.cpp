@@ -381,6 +381,16 @@ int cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, uint64_t) {
     ENTER;
     return make(executable, "graphs", *graph);
 }
+int cuGraphAddChildGraphNode(intptr_t* node, Graph* parent, void const*, size_t, Graph* child) {
+    ENTER;
+    parent->insert(parent->end(), child->begin(), child->end());
+    parent->edges = child->edges;
+    return *node = parent->size(), kOk;
+}
+int cuStreamUpdateCaptureDependencies(void* stream, intptr_t* nodes, size_t, unsigned) {
+    ENTER;
+    return find(stream)->newest_node = *nodes, kOk;
+}
 std::atomic<long> extra_nodes;
 int cuGraphGetNodes(Graph* graph, void*, size_t* count) {
     MAY_FAIL;
@@ -495,7 +505,8 @@ int cuGetProcAddress_v2(char const* name, void** function, int, uint64_t, int* s
         F(cuMemPoolCreate), F(cuMemPoolSetAttribute), F(cuMemAllocFromPoolAsync), F(cuMemFreeAsync),
         F(cuMemHostRegister), F(cuMemHostUnregister), F(cuCtxSynchronize), F(cuMemsetD8Async),
         F(cuUserObjectCreate), F(cuGraphRetainUserObject), F(cuGraphGetNodes), F(cuDeviceTotalMem),
-        F(cuGraphGetEdges), F(cuGraphRemoveDependencies), F(cuGraphAddDependencies), F(cuPointerGetAttributes)};
+        F(cuGraphGetEdges), F(cuGraphRemoveDependencies), F(cuGraphAddDependencies), F(cuPointerGetAttributes),
+        F(cuGraphAddChildGraphNode), F(cuStreamUpdateCaptureDependencies)};
     auto found = functions.find(name);
     *function = found == functions.end() ? nullptr : found->second;
     if (status) *status = *function ? 0 : 1;

@@ -10,6 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from trtcy import files
+from trtcy.abi.quirks import Quirks, quirks_of
 from trtcy.errors import LibraryError, UnsupportedError
 from trtcy.plan import describe_version
 
@@ -56,6 +57,11 @@ class Table:
         path = folder / _file_name(self.line, self.version)
         files.write_atomically(path, f"{text}\n".encode())
         return path
+
+    @property
+    def quirks(self) -> Quirks:
+        """What this version lacks or gets wrong on every GPU."""
+        return quirks_of(self.line, self.version)
 
     def slot(self, method: str, signature: str) -> int | None:
         """The method's slot; `None` if this version lacks it or declares it differently."""

@@ -8,6 +8,9 @@ from trtcy.arrays._view import OwnArray
 from trtcy.values import Shape
 
 @final
+class DeviceStorage: ...
+
+@final
 class DeviceTensorData(OwnArray):
     @staticmethod
     def empty(

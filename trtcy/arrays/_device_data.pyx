@@ -1,4 +1,4 @@
-"""`DeviceTensorData`: an array on the GPU that needs no other library."""
+"""`DeviceTensorData`: an array on the GPU that needs no other library, and its pooled memory."""
 
 cimport cython
 from cuda cimport OwnedStream, copy_async
@@ -6,20 +6,119 @@ from dlpack cimport kDLCPU, kDLCUDA
 from libc.stdint cimport int64_t, uintptr_t
 from libcpp.vector cimport vector
 
-from trtcy.arrays._device_storage cimport mark, new_storage
-from trtcy.arrays._dlpack cimport to_capsule
-from trtcy.arrays._view cimport View, register, view_of
-from trtcy.driver._device cimport Device, device_at, get_device
-from trtcy.driver._device_pool cimport pool_of
-from trtcy.driver._pinned cimport download
-from trtcy.driver._stream cimport borrow_stream
+from trtcy.abi._process cimport process
+from trtcy.arrays._view cimport ArrayView, register, to_capsule, view_of
+from trtcy.driver._device cimport Device, await_event, device_at, get_device, pool_of
+from trtcy.driver._host_memory cimport download
+from trtcy.driver._leases cimport hand_over
+from trtcy.driver._stream cimport borrow_stream, refuse_capture
 
 import math
 
 import numpy
 
 from trtcy.arrays import libraries, sizes
-from trtcy.errors import ArgumentError, ClosedError, ShapeError
+from trtcy.errors import ArgumentError, ClosedError, CudaError, Error, ShapeError
+
+
+@cython.final
+@cython.no_gc
+cdef class DeviceStorage:
+    """The memory of a device tensor, and the streams whose work must end before it is freed."""
+
+    def __dealloc__(self) -> None:
+        cdef DeviceStorage heir
+        cdef OwnedEvent nothing
+        if self.memory.data() == NULL or not process().alive():
+            return
+        try:
+            self.prepare_release()
+        except Error:
+            if not _works(self.pool):
+                return
+            heir = DeviceStorage.__new__(DeviceStorage)  # a capture is in the way, so try later
+            heir.pool, heir.memory, heir.last_use = self.pool, self.memory, self.last_use
+            heir.borrowers, heir.untraced = self.borrowers, self.untraced
+            hand_over(nothing, heir)
+
+    cdef int prepare_release(self) except -1:
+        self.begin_use(self.pool.release.get())
+        if self.untraced:
+            self.pool.device.synchronize()
+        elif self.pool.handle == NULL:  # it is freed at once
+            mark(self.pool.device, self.pool.release.get()).synchronize_quietly()
+        return 0
+
+    cdef int begin_use(self, CUstream stream) except -1:
+        """Order later work on `stream` after the uses so far."""
+        if self.last_use:
+            self.last_use.precede(stream)
+        for borrower in self.borrowers:
+            if borrower != stream:
+                refuse_capture(self.pool.device, borrower)
+                mark(self.pool.device, borrower).precede(stream)
+        return 0
+
+    cdef int note_use(self, OwnedEvent done, unsigned long long followed) except -1:
+        """Note the end of a use, which began when there had been `followed` of them."""
+        cdef CUstream joint = self.pool.release.get()
+        cdef OwnedEvent earlier = self.last_use
+        if followed != self.uses and earlier and earlier.get() != done.get():
+            if not done:
+                return 0
+            earlier.precede(joint)  # another thread's use came between
+            done.precede(joint)
+            done = mark(self.pool.device, joint)
+        self.uses += 1
+        self.last_use = done
+        return 0
+
+    cdef int synchronize(self) except -1:
+        cdef OwnedEvent event = self.last_use
+        cdef CUstream stream
+        if not self.borrowers.empty():
+            stream = self.pool.spare_stream()
+            self.begin_use(stream)
+            event = mark(self.pool.device, stream)
+        if event:
+            await_event(event)
+        return 0
+
+    cdef int lend(self, CUstream stream, bint lasting) except -1:
+        """Let another library work on `stream`. If that is not `lasting`, we lose track of it."""
+        refuse_capture(self.pool.device, stream)
+        self.begin_use(stream)
+        self.untraced |= not lasting
+        for borrower in self.borrowers:
+            lasting &= borrower != stream
+        if lasting:
+            self.borrowers.push_back(stream)
+        return 0
+
+
+cdef DeviceStorage new_storage(Device device, size_t size, CUstream stream):
+    """Memory for work on `stream`, whose end the caller then records in `last_use`."""
+    cdef DeviceStorage storage = DeviceStorage.__new__(DeviceStorage)
+    storage.pool = pool_of(device)
+    storage.last_use = OwnedEvent.create(device.native, False)
+    storage.memory = storage.pool.allocate(size, stream)
+    return storage
+
+
+cdef OwnedEvent mark(Device device, CUstream stream) except *:
+    """A new event at the end of the work now on `stream`."""
+    cdef OwnedEvent event = OwnedEvent.create(device.native, False)
+    event.record(stream)
+    return event
+
+
+cdef bint _works(DevicePool pool) except -1:
+    """False once a fault has broken the CUDA context."""
+    try:
+        pool.spare_stream()
+    except CudaError:
+        return False
+    return True
 
 
 @cython.final
@@ -51,7 +150,7 @@ cdef class DeviceTensorData(OwnArray):
             raise ClosedError("the tensor is closed")
         return self.storage
 
-    cdef int fill(self, View view) except -1:
+    cdef int fill(self, ArrayView view) except -1:
         cdef vector[int64_t] extents = self.shape
         cdef DeviceStorage storage = self.open()
         view.owner, view.dtype, view.device, view.writable = storage, self.dtype, self.ordinal, True
@@ -65,7 +164,7 @@ cdef class DeviceTensorData(OwnArray):
     def to_numpy(self):
         """A copy on the host, once the work on the array has ended."""
         cdef DeviceStorage storage = self.open()
-        cdef View copy = view_of(numpy.empty(self.shape, self.dtype), "a copy")
+        cdef ArrayView copy = view_of(numpy.empty(self.shape, self.dtype), "a copy")
         storage.synchronize()
         stream = storage.pool.spare_stream()
         download(storage.pool.device, copy.data, storage.memory.data(), self.nbytes, stream)

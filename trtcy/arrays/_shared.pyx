@@ -8,16 +8,19 @@ from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
 from trtcy.abi._process cimport process
-from trtcy.arrays._dlpack cimport to_capsule
-from trtcy.arrays._order cimport await_host
-from trtcy.arrays._transfers cimport follow, read_back, read_source, send
-from trtcy.arrays._view cimport HOST, OwnArray, View, register, view_of
-from trtcy.driver._copier cimport copy_host
+from trtcy.arrays._transfers cimport await_host, follow, read_back, read_source, send
+from trtcy.arrays._view cimport HOST, ArrayView, OwnArray, register, to_capsule, view_of
 from trtcy.driver._device cimport Device, pinning_device
+from trtcy.driver._host_memory cimport (
+    HostRegion,
+    copy_host,
+    find_pin,
+    find_region,
+    new_region,
+    pin_in_place,
+)
 from trtcy.driver._leases cimport sweep
-from trtcy.driver._regions cimport Region, find_pin, find_region, new_region, pin_in_place
-from trtcy.driver._watcher cimport watch
-from trtcy.driver._work cimport Work, await_memory, rivals
+from trtcy.driver._pending cimport PendingOp, await_memory, hazards, watch
 
 import functools
 import math
@@ -53,7 +56,7 @@ cdef class SharedArrayTensorData(OwnArray):
 
     cdef cnp.ndarray storage  # flat, and seen by nobody else; None once closed
     cdef object origin  # the `data` that the storage came from; None for the pool
-    cdef Region region
+    cdef HostRegion region
     cdef size_t reach  # the elements that its methods may touch: `count`, or what was reserved
     cdef list readbacks  # those whose callbacks may not have run
     cdef readonly size_t offset
@@ -105,7 +108,7 @@ cdef class SharedArrayTensorData(OwnArray):
 
     cdef int use(self, cnp.ndarray storage, object origin, size_t offset) except -1:
         """Move to a storage, or to none."""
-        cdef Region region = None
+        cdef HostRegion region = None
         if storage is not None:
             region = find_region(cnp.PyArray_BYTES(storage), cnp.PyArray_NBYTES(storage))
         if region is not None:
@@ -123,7 +126,7 @@ cdef class SharedArrayTensorData(OwnArray):
             process().require_unforked()  # a forked child does not inherit CUDA's own memory
         return self.storage
 
-    cdef int fill(self, View view) except -1:
+    cdef int fill(self, ArrayView view) except -1:
         cdef cnp.ndarray storage = self.open()
         cdef char* data = cnp.PyArray_BYTES(storage) + self.offset * cnp.PyArray_ITEMSIZE(storage)
         cdef vector[int64_t] extents = self.shape
@@ -131,28 +134,28 @@ cdef class SharedArrayTensorData(OwnArray):
         view.writable = cnp.PyArray_ISWRITEABLE(storage)
         return view.describe(data, extents.size(), extents.data(), NULL, 1)
 
-    cdef View part(self, object count, object offset):
+    cdef ArrayView part(self, object count, object offset):
         """A flat view of some elements, which does not wait."""
         count, offset = sizes.read_span(count, offset, self.count, self.reach, "the tensor")
         storage, start = self.open(), self.offset + offset
         return view_of(storage[start:start + count], "the tensor")
 
-    cdef View to_read(self, object count, object offset):
-        cdef View view = self.part(count, offset)
+    cdef ArrayView to_read(self, object count, object offset):
+        cdef ArrayView view = self.part(count, offset)
         await_host(view, False)
         self.raise_failure()
         return view
 
-    cdef View to_write(self, object count, object offset):
+    cdef ArrayView to_write(self, object count, object offset):
         """It does not wait."""
-        cdef View view = self.part(count, offset)
+        cdef ArrayView view = self.part(count, offset)
         if not view.writable:
             raise ArgumentError("the tensor's storage is read-only")
         return view
 
     cdef object lend(self):
         """The elements in their shape, for a borrower who may read or write them."""
-        cdef View view = self.part(None, 0)
+        cdef ArrayView view = self.part(None, 0)
         await_memory(view.low, view.high, True)
         self.raise_failure()
         return view.array.reshape(self.shape)
@@ -170,7 +173,7 @@ cdef class SharedArrayTensorData(OwnArray):
     def array(self):
         """The whole storage, as a flat NumPy array."""
         storage, origin = self.open(), self.origin
-        cdef View view = view_of(storage, "the storage")
+        cdef ArrayView view = view_of(storage, "the storage")
         await_memory(view.low, view.high, True)
         self.raise_failure()
         is_same = type(origin) is numpy.ndarray and origin.shape == (len(storage),)
@@ -199,7 +202,7 @@ cdef class SharedArrayTensorData(OwnArray):
         The storage stays pinned while this tensor, or one made over it since, is open.
         """
         cdef Device device = pinning_device(True)
-        cdef View whole = view_of(self.open(), "the storage")
+        cdef ArrayView whole = view_of(self.open(), "the storage")
         if device is not None and whole.nbytes and not self.pinned:
             _held = pin_in_place(device, whole.data, whole.nbytes, whole.array, whole.writable)
         self.use(self.open(), self.origin, self.offset)
@@ -211,7 +214,7 @@ cdef class SharedArrayTensorData(OwnArray):
 
     def set(self, index, value) -> None:
         """Set the element at a flat index. A number converts as it would for a model."""
-        cdef View view = self.to_write(1, sizes.read_number(index, "index"))
+        cdef ArrayView view = self.to_write(1, sizes.read_number(index, "index"))
         if isinstance(value, (numpy.generic, numpy.ndarray)) and value.dtype != self.dtype:
             value = value.tolist()
         if not isinstance(value, numpy.ndarray):
@@ -236,9 +239,9 @@ cdef class SharedArrayTensorData(OwnArray):
         if values.dtype != self.dtype:
             raise DTypeError(f"the tensor takes {self.dtype}, not {values.dtype}")
         count, offset = sizes.read_span(count, offset, values.size, values.size, "the data")
-        cdef View target = self.to_write(count, 0)
+        cdef ArrayView target = self.to_write(count, 0)
         await_host(view_of(values.squeeze(), "data"), False)
-        cdef View source = view_of(values.ravel()[offset:offset + count], "data")
+        cdef ArrayView source = view_of(values.ravel()[offset:offset + count], "data")
         await_host(target, True)
         copy_host(target.data, source.data, target.nbytes)
         if count >= self.count:
@@ -246,8 +249,8 @@ cdef class SharedArrayTensorData(OwnArray):
 
     def download(self, count=None, offset=0):
         """A flat copy of `count` elements from `offset`; by default, of all the rest."""
-        cdef View source = self.to_read(count, offset)
-        cdef View copy = view_of(numpy.empty_like(source.array), "a copy")
+        cdef ArrayView source = self.to_read(count, offset)
+        cdef ArrayView copy = view_of(numpy.empty_like(source.array), "a copy")
         copy_host(copy.data, source.data, source.nbytes)
         return copy.array
 
@@ -263,8 +266,8 @@ cdef class SharedArrayTensorData(OwnArray):
         Beyond the capacity, pooled storage that no other tensor shares moves, with its contents.
         Views that were taken before keep the old memory. Any other storage raises `BoundsError`.
         """
-        cdef Region region
-        cdef View old, grown
+        cdef HostRegion region
+        cdef ArrayView old, grown
         count = sizes.read_number(count, "count")
         if count > self.capacity:
             region = self.region
@@ -304,7 +307,7 @@ cdef class SharedArrayTensorData(OwnArray):
         Pinned storage is read when the copy runs, and the tensor's own writes wait for that.
         """
         shape = self.new_shape(shape)
-        cdef View source = self.part(math.prod(shape), 0)
+        cdef ArrayView source = self.part(math.prod(shape), 0)
         self.raise_failure()
         return send(source, shape, stream, device)
 
@@ -322,7 +325,7 @@ cdef class SharedArrayTensorData(OwnArray):
             For the copy, which follows the work on `source` anyway. Without a `source`, the
             readback also ends with the work now on this stream.
         """
-        cdef Work work
+        cdef PendingOp work
         if callback is not None and not callable(callback):
             raise ArgumentError(f"callback must be callable, not a {type(callback).__name__}")
         if source is None:
@@ -340,23 +343,23 @@ cdef class SharedArrayTensorData(OwnArray):
             watch(work)
 
     cdef list pending(self, bint readers):
-        cdef View view = self.part(self.reach, 0)
-        return rivals(view.low, view.high, readers) + self.readbacks
+        cdef ArrayView view = self.part(self.reach, 0)
+        return hazards(view.low, view.high, readers) + self.readbacks
 
     @property
     def readback_done(self) -> bool:
         """Whether the tensor can be read without a wait. Raises the error of a failed readback."""
-        cdef Work work
+        cdef PendingOp work
         for work in self.pending(False):
             if not work.ready():
                 return False
-            work.settle()
+            work.wait()
         self.to_read(self.reach, 0)
         return True
 
     def synchronize(self) -> None:
         """Wait for the work on the tensor and for its callbacks. Raises if a readback failed."""
-        cdef Work work
+        cdef PendingOp work
         cdef list writers = self.pending(False)
         self.finish_work()
         for work in writers:
@@ -366,7 +369,7 @@ cdef class SharedArrayTensorData(OwnArray):
 
     cdef int finish_work(self) except -1:
         for work in self.pending(True):
-            work.settle()
+            work.wait()
         for work in self.readbacks:
             work.complete()
         return 0
@@ -417,7 +420,7 @@ cdef class SharedArrayTensorData(OwnArray):
 
 
 cdef object _as_numpy(object data, bint contiguous):
-    cdef View view = None if isinstance(data, numpy.ndarray) else view_of(data, "data")
+    cdef ArrayView view = None if isinstance(data, numpy.ndarray) else view_of(data, "data")
     array = borrow.as_numpy(data, view)
     if contiguous and not (array.flags.c_contiguous and (view is None or view.contiguous)):
         raise ArgumentError("the data is not contiguous, so it cannot be shared; use a copy")
@@ -427,7 +430,7 @@ cdef object _as_numpy(object data, bint contiguous):
 cdef cnp.ndarray _allocate(object count, object dtype, Device device):
     """Flat, pooled storage."""
     cdef cnp.npy_intp size = count * dtype.itemsize
-    cdef Region region = new_region(size, device)
+    cdef HostRegion region = new_region(size, device)
     cdef cnp.ndarray octets = cnp.PyArray_SimpleNewFromData(1, &size, cnp.NPY_UINT8, region.data)
     cnp.set_array_base(octets, region)
     return octets.view(dtype)
@@ -441,7 +444,7 @@ cdef SharedArrayTensorData _empty(tuple shape, object dtype, Device device, obje
     return tensor
 
 
-cdef SharedArrayTensorData _copy_of(View source, tuple shape, Device device):
+cdef SharedArrayTensorData _copy_of(ArrayView source, tuple shape, Device device):
     cdef SharedArrayTensorData tensor = _empty(shape, source.dtype, device, source.sizes[0])
     copy_host(cnp.PyArray_BYTES(tensor.storage), source.data, source.nbytes)
     return tensor

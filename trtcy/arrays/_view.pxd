@@ -2,7 +2,7 @@ from cuda cimport CUstream
 from dlpack cimport DLPackExchangeAPI, DLTensor
 from libc.stdint cimport int64_t
 
-from trtcy.driver._work cimport Work
+from trtcy.driver._pending cimport PendingOp
 
 
 cdef enum:
@@ -19,7 +19,7 @@ cdef enum Access:
     WRITTEN
 
 
-cdef class Kind:
+cdef class ArrayKind:
     cdef readonly object library
     cdef bint is_numpy, is_torch, is_own
     cdef const DLPackExchangeAPI* exchange
@@ -27,9 +27,9 @@ cdef class Kind:
     cdef CUstream current_stream(self, int device) except? NULL
 
 
-cdef class View:
+cdef class ArrayView:
     cdef readonly object array, dtype
-    cdef readonly Kind kind
+    cdef readonly ArrayKind kind
     cdef readonly int device
     cdef char* data
     cdef size_t nbytes
@@ -55,16 +55,19 @@ cdef class OwnArray:
     cdef readonly tuple shape
     cdef readonly object dtype
     cdef readonly size_t count, nbytes
-    cdef Work writer  # the latest to fill it, for its failure
+    cdef PendingOp writer  # the latest to fill it, for its failure
     cdef object __weakref__
 
-    cdef int fill(self, View view) except -1
+    cdef int fill(self, ArrayView view) except -1
     cdef int raise_failure(self) except -1
     cdef void forget_failure(self) noexcept
 
 
 cpdef int register(object array_type, object library) except -1
 cdef bint is_known(object array) except -1
-cdef View view_of(object array, str name)
+cdef ArrayView view_of(object array, str name)
 cdef object dtype_of(const DLTensor* tensor)
 cdef tuple find_overlap(list read, list written)
+
+
+cdef object to_capsule(ArrayView view, object max_version, bint copied)

@@ -1,13 +1,25 @@
-"""Where an array's memory is and how it is laid out, read in C."""
+"""Where an array's memory is and how it is laid out, read in C and handed on through DLPack."""
 
 cimport cython
 cimport numpy as cnp
-from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
-from dlpack cimport kDLCPU, kDLCUDA, kDLCUDAHost
-from libc.stdint cimport uintptr_t
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from dlpack cimport (
+    DLManagedTensor,
+    DLManagedTensorVersioned,
+    DLTensor,
+    kDLCPU,
+    kDLCUDA,
+    kDLCUDAHost,
+    kDLIsCopied,
+    kDLReadOnly,
+)
+from libc.stdint cimport int64_t, uintptr_t
 from libcpp.algorithm cimport sort
 from libcpp.utility cimport pair
 from libcpp.vector cimport vector
+
+from trtcy.abi._process cimport process
 
 from trtcy import dtypes
 from trtcy.arrays import libraries
@@ -20,7 +32,7 @@ cdef dict _dtypes = {}  # by DLPack's code, bits and lanes
 
 
 @cython.final
-cdef class Kind:
+cdef class ArrayKind:
     """How to read one type of array."""
 
     def __init__(self, array_type: type, library) -> None:
@@ -46,7 +58,7 @@ cdef class Kind:
 @cython.final
 @cython.no_gc
 @cython.freelist(64)
-cdef class View:
+cdef class ArrayView:
     """An array as it is at one moment. A view lasts for one call, as the array can be resized."""
 
     cdef int describe(
@@ -97,7 +109,7 @@ cdef class View:
 cdef class OwnArray:
     """What `SharedArrayTensorData` and `DeviceTensorData` share. Both are contiguous."""
 
-    cdef int fill(self, View view) except -1:
+    cdef int fill(self, ArrayView view) except -1:
         """Describe the array as it is now, without waiting for its work."""
         raise NotImplementedError
 
@@ -120,7 +132,7 @@ cdef class OwnArray:
 
 cpdef int register(object array_type, object library) except -1:
     """Make one of trtcy's own array types known."""
-    _kinds[array_type] = Kind(array_type, library)
+    _kinds[array_type] = ArrayKind(array_type, library)
     return 0
 
 
@@ -129,15 +141,15 @@ cdef bint is_known(object array) except -1:
     return type(array) in _kinds
 
 
-cdef View view_of(object array, str name):
+cdef ArrayView view_of(object array, str name):
     """A view of an array of NumPy, torch, CuPy or trtcy; `None` for anything else."""
-    cdef Kind kind = _kinds.get(type(array))
+    cdef ArrayKind kind = _kinds.get(type(array))
     if kind is None:
         library = libraries.library_of(type(array))
         if library is None:
             return None
-        kind = _kinds[type(array)] = Kind(type(array), library)
-    cdef View view = View.__new__(View)
+        kind = _kinds[type(array)] = ArrayKind(type(array), library)
+    cdef ArrayView view = ArrayView.__new__(ArrayView)
     view.array = array
     view.kind = kind
     try:
@@ -157,7 +169,7 @@ cdef View view_of(object array, str name):
     return view
 
 
-cdef int _read_numpy(View view, cnp.ndarray array) except -1:
+cdef int _read_numpy(ArrayView view, cnp.ndarray array) except -1:
     view.dtype = <object>cnp.PyArray_DESCR(array)
     view.device = HOST
     view.writable = cnp.PyArray_ISWRITEABLE(array)
@@ -170,7 +182,7 @@ cdef int _read_numpy(View view, cnp.ndarray array) except -1:
     )
 
 
-cdef int _read_other(View view, object array) except -1:
+cdef int _read_other(ArrayView view, object array) except -1:
     cdef DLTensor tensor
     cdef vector[int64_t] sizes, strides
     cdef int64_t unit = 1
@@ -222,7 +234,7 @@ cdef tuple find_overlap(list read, list written):
     cdef list views = read + written
     cdef vector[pair[uintptr_t, Py_ssize_t]] starts
     cdef Py_ssize_t index, other, last_any = -1, last_written = -1  # those that reach furthest
-    cdef View view
+    cdef ArrayView view
     for index in range(len(views)):
         view = views[index]
         if view is not None and view.nbytes:
@@ -232,10 +244,86 @@ cdef tuple find_overlap(list read, list written):
         index = start.second
         view = views[index]
         other = last_any if index >= len(read) else last_written
-        if other >= 0 and (<View>views[other]).high > view.low:
+        if other >= 0 and (<ArrayView>views[other]).high > view.low:
             return min(index, other), max(index, other)
-        if last_any < 0 or view.high > (<View>views[last_any]).high:
+        if last_any < 0 or view.high > (<ArrayView>views[last_any]).high:
             last_any = index
         if index >= len(read):
             last_written = index
     return None
+
+
+@cython.final
+@cython.no_gc
+cdef class _Export:
+    """All that a consumer reads. Its deleter drops the one reference to this."""
+
+    cdef object owner
+    cdef int64_t sizes[MAX_RANK]
+    cdef int64_t strides[MAX_RANK]
+    cdef DLManagedTensor legacy
+    cdef DLManagedTensorVersioned versioned
+
+
+cdef object to_capsule(ArrayView view, object max_version, bint copied):
+    """A capsule that keeps the memory of a contiguous array alive."""
+    cdef _Export export = _Export.__new__(_Export)
+    cdef DLTensor* tensor = &export.versioned.dl_tensor
+    cdef int64_t stride = 1
+    cdef int axis
+    export.owner = view.array if view.owner is None else view.owner
+    for axis in reversed(range(view.ndim)):
+        export.sizes[axis], export.strides[axis] = view.sizes[axis], stride
+        stride *= max(view.sizes[axis], 1)
+    tensor.data = view.data if view.nbytes else NULL
+    tensor.device.device_type = kDLCPU if view.device == HOST else kDLCUDA
+    tensor.device.device_id = max(view.device, 0)
+    tensor.dtype.code, tensor.dtype.bits = _code(view.dtype), 8 * view.dtype.itemsize
+    tensor.dtype.lanes = 1
+    tensor.ndim, tensor.shape, tensor.strides = view.ndim, export.sizes, export.strides
+    if max_version is not None and max_version[0] >= 1:
+        export.versioned.major = export.versioned.minor = 1
+        export.versioned.flags = kDLReadOnly * (not view.writable) | kDLIsCopied * copied
+        export.versioned.manager_ctx = <void*>export
+        export.versioned.deleter = _delete_versioned
+        capsule = PyCapsule_New(&export.versioned, "dltensor_versioned", _drop_unused)
+    elif view.writable:
+        export.legacy.dl_tensor = tensor[0]
+        export.legacy.manager_ctx = <void*>export
+        export.legacy.deleter = _delete_legacy
+        capsule = PyCapsule_New(&export.legacy, "dltensor", _drop_unused)
+    else:
+        raise BufferError("the tensor is read-only, which DLPack can say only from version 1.0")
+    Py_INCREF(export)
+    return capsule
+
+
+cdef int _code(object dtype) except -1:
+    name, bits = dtype.name, 8 * dtype.itemsize
+    for code, pattern in dtypes.DLPACK_NAMES.items():
+        if pattern.format(bits) == name and bits <= 128:
+            return code
+    raise BufferError(f"DLPack cannot describe {dtype} as NumPy stores it")
+
+
+cdef void _release(void* export) noexcept nogil:
+    if process().alive():  # a consumer may outlive Python
+        with gil:
+            Py_DECREF(<object>export)
+
+
+cdef void _delete_legacy(DLManagedTensor* tensor) noexcept nogil:
+    _release(tensor.manager_ctx)
+
+
+cdef void _delete_versioned(DLManagedTensorVersioned* tensor) noexcept nogil:
+    _release(tensor.manager_ctx)
+
+
+cdef void _drop_unused(object capsule) noexcept:
+    """A consumer renames the capsule, and then calls the deleter itself."""
+    cdef const char* versioned = "dltensor_versioned"
+    if PyCapsule_IsValid(capsule, "dltensor"):
+        _delete_legacy(<DLManagedTensor*>PyCapsule_GetPointer(capsule, "dltensor"))
+    elif PyCapsule_IsValid(capsule, versioned):
+        _delete_versioned(<DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, versioned))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from trtcy.arrays import libraries, sizes
-from trtcy.arrays._view import View
+from trtcy.arrays._view import ArrayView
 from trtcy.errors import ArgumentError, ClosedError, DTypeError
 
 Array = numpy.ndarray[Any, Any]
@@ -21,7 +21,7 @@ class _Loan:
         self._held = lender, octets  # released from the last to the first
 
 
-def as_numpy(data: Any, view: View | None) -> Array:
+def as_numpy(data: Any, view: ArrayView | None) -> Array:
     """Any host array or buffer, in place. `view` is its view, if it has one."""
     if isinstance(data, numpy.ndarray):
         return numpy.asarray(data)

@@ -8,7 +8,7 @@ from trtcy.profiles import Profile
 from trtcy.values import TensorInfo
 
 @final
-class Parsed:
+class ParsedNetwork:
     def __new__(cls, model: bytes, path: Path | None) -> Self: ...
     @property
     def num_layers(self) -> int: ...
@@ -25,3 +25,6 @@ class Parsed:
         listener: Callable[[str, str, int], None],
         on_warning: Callable[[str], None],
     ) -> bytes: ...
+
+@final
+class SelectorAdapter: ...

@@ -1,4 +1,4 @@
-"""TensorRT's parser and builder."""
+"""TensorRT's parser and builder, and the tensors and algorithm choices that they report."""
 
 cimport cython
 from libc.stdint cimport int32_t, int64_t
@@ -6,35 +6,47 @@ from libcpp cimport bool as cbool
 from libcpp.memory cimport unique_ptr
 from libcpp.vector cimport vector
 from NvInfer cimport (
+    IAlgorithm,
+    IAlgorithmContext,
+    IAlgorithmIOInfo,
+    IAlgorithmSelector,
+    IAlgorithmVariant,
     IBuilder,
     IBuilderConfig,
+    ILayer,
     INetworkDefinition,
     IOptimizationProfile,
     IProgressMonitor,
+    ITensor,
     ITimingCache,
     ProgressEvent,
 )
 from NvInferRuntime cimport IHostMemory
 from NvOnnxParser cimport IParser
 
-from trtcy.abi._dims cimport to_dims
+from trtcy.abi._dims cimport to_dims, to_shape
 from trtcy.abi._library cimport Library, get_library
-from trtcy.builder._selector cimport attach_selector
-from trtcy.builder._tensors cimport describe_port, mark_debug, read_layers, set_formats
 
+import difflib
+import functools
+import operator
 import os
 
-from trtcy import files
-from trtcy.errors import BuildError, LibraryError
+from trtcy import dtypes, files
+from trtcy.builder.algorithms import Algorithm, AlgorithmContext
+from trtcy.builder.layers import LayerTensorMetadata, NetworkLayer
+from trtcy.enums import TensorFormats, TensorLocation
+from trtcy.errors import ArgumentError, BuildError, LibraryError
+from trtcy.values import AlgorithmIOInfo, ShapeRange, TensorInfo
 
 _EVENTS = ("start", "step", "finish")  # as IProgressMonitor::Event
 
 
 @cython.final
-cdef class Parsed:
-    """Parsed(model, path)
+cdef class ParsedNetwork:
+    """ParsedNetwork(model, path)
 
-    An ONNX model as a TensorRT network. Its side files are sought beside `path`.
+    An ONNX model as a TensorRT network. Its external data files are sought beside `path`.
     A failure raises `LibraryError` with TensorRT's text.
     """
 
@@ -71,13 +83,15 @@ cdef class Parsed:
     @property
     def inputs(self) -> tuple:
         table, count = self.library.table, self.network.getNbInputs()
-        return tuple([describe_port(self.network.getInput(index), table) for index in range(count)])
+        return tuple(
+            [describe_io_tensor(self.network.getInput(index), table) for index in range(count)]
+        )
 
     @property
     def outputs(self) -> tuple:
         table, count = self.library.table, self.network.getNbOutputs()
         return tuple([
-            describe_port(self.network.getOutput(index), table) for index in range(count)
+            describe_io_tensor(self.network.getOutput(index), table) for index in range(count)
         ])
 
     @property
@@ -104,11 +118,12 @@ cdef class Parsed:
         table = self.library.table
         cdef IHostMemory plan
         cdef ITimingCache timings
-        cdef _Relay relay = _Relay()
-        relay.errors = []
-        relay.library, relay.listener, relay.on_warning = self.library, listener, on_warning
+        cdef _BuildCallbacks callbacks = _BuildCallbacks()
+        callbacks.errors = []
+        callbacks.library = self.library
+        callbacks.listener, callbacks.on_warning = listener, on_warning
         cdef unique_ptr[IProgressMonitor] monitor
-        monitor.reset(new IProgressMonitor(self.library.native, _tell, <void*>relay))
+        monitor.reset(new IProgressMonitor(self.library.native, _tell, <void*>callbacks))
         cdef IBuilderConfig config = self.builder.createBuilderConfig()
         config.setProgressMonitor(monitor.get())
         config.setProfilingVerbosity(table.number("ProfilingVerbosity", options.verbosity))
@@ -126,8 +141,8 @@ cdef class Parsed:
         if options.timing_cache is not None:
             timings = _attach_timings(config, options.timing_cache)
         if options.algorithm_selector is not None:
-            relay.selection = attach_selector(
-                config, options.algorithm_selector, table, relay.errors
+            callbacks.selection = attach_selector(
+                config, options.algorithm_selector, table, callbacks.errors
             )
             if options.timing_cache is None:  # a layer that was timed before would not be offered
                 config.setFlag(table.value("BuilderFlag", "kDISABLE_TIMING_CACHE"))
@@ -138,9 +153,9 @@ cdef class Parsed:
             with nogil:
                 plan = self.builder.buildSerializedNetwork(self.network, config)
         finally:
-            if relay.errors:
-                raise relay.errors.pop(0) from None
-            relay.flush()
+            if callbacks.errors:
+                raise callbacks.errors.pop(0) from None
+            callbacks.flush()
         if options.timing_cache is not None:
             _save_timings(timings, options.timing_cache)
         return plan.data()[:plan.size()]
@@ -180,7 +195,9 @@ cdef int _save_timings(ITimingCache timings, object path) except -1:
     return 0
 
 
-cdef class _Relay:
+cdef class _BuildCallbacks:
+    """The Python objects that TensorRT calls during one build, and what they raised."""
+
     cdef Library library
     cdef object listener, on_warning, selection
     cdef list errors  # from any of the callbacks; the first stops the build
@@ -193,11 +210,213 @@ cdef class _Relay:
 cdef cbool _tell(
     void* state, ProgressEvent event, const char* phase, int32_t number
 ) noexcept with gil:
-    cdef _Relay relay = <_Relay>state
-    if not relay.errors:
+    cdef _BuildCallbacks callbacks = <_BuildCallbacks>state
+    if not callbacks.errors:
         try:
-            relay.flush()
-            relay.listener(_EVENTS[<int>event], phase.decode("utf-8", "replace"), number)
+            callbacks.flush()
+            callbacks.listener(_EVENTS[<int>event], phase.decode("utf-8", "replace"), number)
         except BaseException as error:  # Ctrl-C too; it is raised once TensorRT has returned
-            relay.errors.append(error)
-    return not relay.errors
+            callbacks.errors.append(error)
+    return not callbacks.errors
+
+
+cdef inline str _text(const char* name):
+    return name.decode("utf-8", "replace")
+
+
+cdef tuple _dimension_names(ITensor tensor, tuple shape):
+    return tuple([_text(tensor.getDimensionName(axis)) for axis in range(len(shape or ()))])
+
+
+cdef object describe_io_tensor(ITensor tensor, object table):
+    shape = to_shape(tensor.getDimensions())
+    return TensorInfo(
+        _text(tensor.getName()),
+        dtypes.from_tensorrt(table.member("DataType", tensor.getType())),
+        shape,
+        _dimension_names(tensor, shape),
+        is_shape_tensor=tensor.isShapeTensor(),
+    )
+
+
+def _formats_in(table, mask: int) -> TensorFormats:
+    formats = TensorFormats(0)
+    for each in TensorFormats:
+        bit = table.enums.get(f"TensorFormat.k{each.name}")
+        if bit is not None and mask >> bit & 1:
+            formats |= each
+    return formats
+
+
+cdef tuple read_layers(INetworkDefinition network, object table):
+    cdef ILayer layer
+    cdef int32_t index, slot
+    cdef list layers = []
+    formats_in = functools.cache(functools.partial(_formats_in, table))
+    for index in range(network.getNbLayers()):
+        layer = network.getLayer(index)
+        inputs = [
+            _slot(layer.getInput(slot), slot, False, table, formats_in)
+            for slot in range(layer.getNbInputs())
+        ]
+        outputs = [
+            _slot(layer.getOutput(slot), slot, True, table, formats_in)
+            for slot in range(layer.getNbOutputs())
+        ]
+        kind = table.word("LayerType", layer.getType())
+        layers.append(NetworkLayer(_text(layer.getName()), kind, tuple(inputs), tuple(outputs)))
+    return tuple(layers)
+
+
+cdef object _slot(ITensor tensor, int index, bint is_output, object table, object formats_in):
+    if not tensor:
+        return LayerTensorMetadata(index, is_output)
+    shape, location = to_shape(tensor.getDimensions()), tensor.getLocation()
+    return LayerTensorMetadata(
+        index,
+        is_output,
+        True,
+        _text(tensor.getName()),
+        dtypes.from_tensorrt(table.member("DataType", tensor.getType())),
+        formats_in(tensor.getAllowedFormats()),
+        None if location < 0 else TensorLocation(table.word("TensorLocation", location)),
+        shape,
+        _dimension_names(tensor, shape),
+        tensor.isNetworkInput(),
+        tensor.isNetworkOutput(),
+        tensor.isShapeTensor(),
+        tensor.isExecutionTensor(),
+    )
+
+
+cdef int set_formats(INetworkDefinition network, dict formats, object table) except -1:
+    cdef ITensor tensor
+    cdef int32_t index, inputs = network.getNbInputs()
+    for index in range(inputs + network.getNbOutputs()):
+        tensor = network.getInput(index) if index < inputs else network.getOutput(index - inputs)
+        if wanted := formats.get(_text(tensor.getName())):
+            tensor.setAllowedFormats(1 << table.number("TensorFormat", wanted))
+    return 0
+
+
+cdef int mark_debug(INetworkDefinition network, tuple names) except -1:
+    cdef ILayer layer
+    cdef ITensor tensor
+    cdef int32_t index, slot
+    cdef set wanted = set(names)
+    cdef list known = []
+    for index in range(network.getNbLayers()):
+        layer = network.getLayer(index)
+        for slot in range(layer.getNbOutputs()):
+            tensor = layer.getOutput(slot)
+            if tensor:
+                known.append(_text(tensor.getName()))
+                if known[-1] in wanted:
+                    network.markDebug(tensor)
+    if unknown := sorted(wanted.difference(known)):
+        nearest = difflib.get_close_matches(unknown[0], known, 10, 0)
+        raise ArgumentError(
+            f"debug_tensors names {unknown[0]!r}, which no layer computes; the nearest of the "
+            f"{len(known)} names are {nearest}"
+        )
+    return 0
+
+
+@cython.final
+cdef class SelectorAdapter:
+    """Passes the builder's choices to the user's `AlgorithmSelector`. It must outlive the build."""
+
+    cdef unique_ptr[IAlgorithmSelector] native
+    cdef object selector, table
+    cdef list errors
+
+
+cdef SelectorAdapter attach_selector(
+    IBuilderConfig config, object selector, object table, list errors
+):
+    """What the selector raises goes into `errors`. Once that has one, it is not called again."""
+    cdef SelectorAdapter selection = SelectorAdapter.__new__(SelectorAdapter)
+    selection.selector, selection.table, selection.errors = selector, table, errors
+    selection.native.reset(
+        new IAlgorithmSelector(config, _select_algorithms, _report_algorithms, <void*>selection)
+    )
+    config.setAlgorithmSelector(selection.native.get())
+    return selection
+
+
+cdef object _context(IAlgorithmContext context, object table):
+    cdef int32_t index, inputs = context.getNbInputs()
+    bounds = [table.number("OptProfileSelector", each) for each in ShapeRange._fields]
+    ranges = tuple([
+        ShapeRange(*[to_shape(context.getDimensions(index, bound)) for bound in bounds])
+        for index in range(inputs + context.getNbOutputs())
+    ])
+    name = context.getName().decode("utf-8", "replace")
+    return AlgorithmContext(name, ranges[:inputs], ranges[inputs:])
+
+
+cdef object _algorithm(IAlgorithm algorithm, object context, object table):
+    cdef IAlgorithmVariant variant = algorithm.getAlgorithmVariant()
+    cdef IAlgorithmIOInfo info
+    cdef int32_t index, inputs = len(context.inputs)
+    cdef list tensors = []
+    for index in range(inputs + len(context.outputs)):
+        info = algorithm.getAlgorithmIOInfoByIndex(index)
+        tensors.append(
+            AlgorithmIOInfo(
+                dtypes.from_tensorrt(table.member("DataType", info.getDataType())),
+                to_shape(info.getStrides()),
+                info.getVectorizedDim(),
+                info.getComponentsPerElement(),
+            )
+        )
+    return Algorithm(
+        variant.getImplementation(),
+        variant.getTactic(),
+        algorithm.getTimingMSec(),
+        algorithm.getWorkspaceSize(),
+        tuple(tensors[:inputs]),
+        tuple(tensors[inputs:]),
+    )
+
+
+cdef int32_t _select_algorithms(
+    void* state, const IAlgorithmContext& layer, const vector[IAlgorithm]& offered, int32_t* indices
+) noexcept with gil:
+    cdef SelectorAdapter selection = <SelectorAdapter>state
+    cdef size_t index
+    if selection.errors:
+        return 0
+    try:
+        context = _context(layer, selection.table)
+        choices = [
+            _algorithm(offered[index], context, selection.table) for index in range(offered.size())
+        ]
+        answer = selection.selector.select_algorithms(context, tuple(choices))
+        chosen = dict.fromkeys(map(operator.index, answer))
+        for index, number in enumerate(chosen):
+            if not 0 <= number < len(choices):
+                raise IndexError(f"no algorithm {number}: {context.name!r} has {len(choices)}")
+            indices[index] = number
+        return len(chosen)
+    except BaseException as error:
+        selection.errors.append(error)
+        return 0
+
+
+cdef void _report_algorithms(
+    void* state, const vector[IAlgorithmContext]& layers, const vector[IAlgorithm]& taken
+) noexcept with gil:
+    cdef SelectorAdapter selection = <SelectorAdapter>state
+    cdef size_t index
+    if selection.errors:
+        return
+    try:
+        table = selection.table
+        contexts = [_context(layers[index], table) for index in range(layers.size())]
+        choices = [
+            _algorithm(taken[index], contexts[index], table) for index in range(taken.size())
+        ]
+        selection.selector.report_algorithms(tuple(contexts), tuple(choices))
+    except BaseException as error:
+        selection.errors.append(error)

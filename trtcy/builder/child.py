@@ -27,6 +27,10 @@ _POLL_SECONDS = 0.1
 _LOGGERS = ("trtcy", "trtcy.tensorrt")
 
 
+class BuilderKilledError(BuildError):
+    """Something else ended the child, as for lack of memory, so the same build may yet succeed."""
+
+
 def run_in_child(job: Job, listener: Listener, gpu_uuid: str | None) -> bytes:
     """Build with this process's library, on the given GPU where the line needs one."""
     environment = os.environ | {
@@ -58,7 +62,8 @@ def run_in_child(job: Job, listener: Listener, gpu_uuid: str | None) -> bytes:
         last_words = output.read()[-2000:].decode("utf-8", "replace").strip()
     status = child.returncode
     how = signal.strsignal(-status) if status < 0 else f"status {status}"
-    raise BuildError(f"TensorRT's builder crashed ({how}) on {job}\n{last_words}".strip())
+    error = BuilderKilledError if -status in (signal.SIGKILL, signal.SIGTERM) else BuildError
+    raise error(f"TensorRT's builder crashed ({how}) on {job}\n{last_words}".strip())
 
 
 def _converse(

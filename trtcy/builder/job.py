@@ -16,7 +16,7 @@ from trtcy.values import ShapeRange, TensorInfo
 
 _INPUTS_SHOWN = 8  # in a message; a model with live weights has hundreds
 
-Listener = Callable[[str, str, int], None]  # as `Parsed.build` describes
+Listener = Callable[[str, str, int], None]  # as `ParsedNetwork.build` describes
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,14 @@ class Job:
         """Build the plan in this process."""
         load_plugins(self.plugins)
         ranks = {name: len(bounds.min) for name, bounds in self.profiles[0].items()}
-        parsed = parse(self.model, ranks, self.options.precision)
+        decoded = self.model.decode()
+        weights = decoded.tensors if self.options.refit else {}
+        parsed = parse(decoded, ranks, self.options.precision)
         for tensor in parsed.inputs:
             for profile in self.profiles:
                 _check_range(tensor, profile[tensor.name])
         if self.options.refit:
-            from trtcy.builder.weights import OnnxWeights
-
-            shapes = {
-                each.name: each.shape or () for each in OnnxWeights(self.model).tensors.values()
-            }
+            shapes = {name: each.shape or () for name, each in weights.items()}
             parsed.name = weight_note.write(shapes, self.options.strip_weights, parsed.name)
         has_shape_tensors = any(tensor.is_shape_tensor for tensor in parsed.inputs)
 
@@ -53,11 +51,9 @@ class Job:
         try:
             plan = parsed.build(self.profiles, self.options, listener, on_warning)
         except LibraryError as error:
-            from trtcy.builder.blame import explain
-
             if "violate shape constraints" in str(error):
                 raise ShapeError(f"TensorRT cannot build {self}: {error}") from None
-            cause = explain(self.model, str(error))
+            cause = decoded.explain(str(error))
             raise BuildError(f"TensorRT cannot build {self}: {cause}") from None
         self.model.require_unchanged()
         return plan

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trtcy import notebook, weight_note
 from trtcy.abi._library import get_library
 from trtcy.abi.plugins import Plugins, load_plugins
-from trtcy.builder._native import Parsed
+from trtcy.builder._native import ParsedNetwork
 from trtcy.builder.layers import NetworkLayer
 from trtcy.builder.source import OnnxModel, OnnxSource
 from trtcy.errors import ArgumentError, BuildError, LibraryError
 from trtcy.values import TensorInfo
+
+if TYPE_CHECKING:
+    from trtcy.graph.decoded import DecodedModel
 
 logger = logging.getLogger("trtcy")
 
@@ -30,12 +33,12 @@ class Network:
     def __init__(self, model: OnnxModel) -> None:
         if not isinstance(model, OnnxModel):
             raise ArgumentError("use Network.from_onnx")
-        parsed = parse(model, {}, "fp32")  # a build may refuse its float64, or allow it
+        parsed = parse(model.decode(), {}, "fp32")  # a build may refuse its float64, or allow it
         self._model = model
         self.inputs: tuple[TensorInfo, ...] = parsed.inputs
         self.outputs: tuple[TensorInfo, ...] = parsed.outputs
         self.num_layers: int = parsed.num_layers
-        self._layers: Parsed | tuple[NetworkLayer, ...] = parsed
+        self._layers: ParsedNetwork | tuple[NetworkLayer, ...] = parsed
 
     @classmethod
     def from_onnx(cls, source: OnnxSource, *, plugins: Plugins = ()) -> "Network":
@@ -47,7 +50,7 @@ class Network:
     def layers(self) -> tuple[NetworkLayer, ...]:
         """Each layer, with a `LayerTensorMetadata` for each of its input and output slots."""
         layers = self._layers
-        if isinstance(layers, Parsed):  # which is freed now, with its copy of the weights
+        if isinstance(layers, ParsedNetwork):  # which is freed now, with its copy of the weights
             layers = self._layers = layers.read_layers()
         return layers
 
@@ -59,24 +62,22 @@ class Network:
         return f"<Network of {self.num_layers} layers: {inputs} -> {outputs}>"
 
     def _repr_html_(self) -> str:
-        return notebook.ports(f"Network of {self.num_layers} layers", self.inputs, self.outputs)
+        return notebook.io_table(f"Network of {self.num_layers} layers", self.inputs, self.outputs)
 
 
-def parse(model: OnnxModel, ranks: Mapping[str, int], precision: str | None = None) -> Parsed:
+def parse(
+    decoded: "DecodedModel", ranks: Mapping[str, int], precision: str | None = None
+) -> ParsedNetwork:
     """Check and parse a model. `ranks` serves the inputs whose rank it does not give."""
-    from trtcy.builder import blame, graph
-    from trtcy.graph.legalize import legalize
-
-    model.require_unchanged()
-    label = model.label
-    data, index_limits = legalize(graph.decode(model.content.data, label), ranks, label, precision)
+    (model := decoded.model).require_unchanged()
+    data, index_limits = decoded.legalize(ranks, precision)
     get_library()  # a missing library is no fault of the model
     try:
-        parsed = Parsed(data, model.content.path)
+        parsed = ParsedNetwork(data, model.content.path)
     except LibraryError as error:
-        cause = blame.explain(model, str(error).strip())
+        cause = decoded.explain(str(error).strip())
         raise BuildError(f"TensorRT cannot parse {model.label}: {cause}") from None
-    declared = {name: tensor.dtype for name, tensor in model.ports.items()}
+    declared = {name: tensor.dtype for name, tensor in model.io_tensors.items()}
     given = [tensor.name for tensor in parsed.inputs + parsed.outputs]
     if set(given) != set(declared):
         raise BuildError(f"TensorRT gives {model.label} the tensors {given}, not {list(declared)}")

@@ -101,14 +101,15 @@ class BuildOptions:
 
     def check_support(self, table: Table) -> None:
         """Refuse what this TensorRT lacks, or would accept and ignore."""
-        rtx = table.line == "rtx"
+        quirks = table.quirks
         same_bytes = "its builds time nothing, so building again gives the same plan"
         if self.algorithm_selector is not None and table.line != "10":
-            remedy = same_bytes if rtx else "to reproduce a build, give each the same timing_cache"
+            same_cache = "to reproduce a build, give each the same timing_cache"
+            remedy = same_bytes if quirks.lacks_timing_cache else same_cache
             raise UnsupportedError(f"{table} has no algorithm selector; {remedy}")
-        if self.timing_cache is not None and rtx:
+        if self.timing_cache is not None and quirks.lacks_timing_cache:
             raise UnsupportedError(f"{table} has no timing cache; {same_bytes}")
-        if self.debug_tensors and rtx:
+        if self.debug_tensors and quirks.lacks_named_debug_tensors:
             raise UnsupportedError(
                 f'{table} does not report tensors by name; use debug_tensors="unfused"'
             )

@@ -1,4 +1,4 @@
-"""An ONNX model as the user gave it, checked together with its side files."""
+"""An ONNX model as the user gave it, checked together with its external data files."""
 
 import errno
 import json
@@ -15,6 +15,8 @@ from trtcy.values import TensorInfo, echo_name
 if TYPE_CHECKING:
     import onnx
 
+    from trtcy.graph.decoded import DecodedModel
+
 OnnxSource: TypeAlias = "files.FileSource | files.Content | onnx.ModelProto"
 
 
@@ -23,7 +25,7 @@ def read(source: OnnxSource, error: type[Error]) -> files.Content:
     if isinstance(source, files.Content):
         return source
     if isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ())):
-        from trtcy.builder.graph import encode
+        from trtcy.graph.reading import encode
 
         return files.Content(encode(source, "the model in memory"), None)  # type: ignore[arg-type]
     return files.read(source, error)
@@ -32,8 +34,8 @@ def read(source: OnnxSource, error: type[Error]) -> files.Content:
 class OnnxModel:
     """A model's bytes, inputs and outputs. With a cache, a known model is not decoded again.
 
-    Its side files stay on disk, and `content` has their digests. Whatever reads them later uses
-    `read_side_file`, or calls `require_unchanged` before and after.
+    Its external data files stay on disk, and `content` has their digests. Whatever reads them later
+    uses `read_external_file`, or calls `require_unchanged` before and after.
     """
 
     def __init__(self, content: files.Content, cache: Cache) -> None:
@@ -43,16 +45,19 @@ class OnnxModel:
         summary = json.loads(cache.get_or_make(entry_name("model", self._digest), self._summarize))
         self.inputs = tuple(map(_tensor, summary["inputs"]))
         self.outputs = tuple(map(_tensor, summary["outputs"]))
-        self.side_files = {
-            location: self._find(location, size) for location, size in summary["side_files"].items()
+        self.external_files = {
+            location: self._find(location, size)
+            for location, size in summary["external_files"].items()
         }
-        if content.side_digests:
+        if content.external_digests:
             self.require_unchanged()
         else:
             self._note_digests()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if "side_files" in state:  # its name in 0.1
+            self.external_files = vars(self).pop("side_files")
         if stamps := vars(self).pop("_stamps", None):  # 0.1 pickled sizes and times, not digests
             for path, stamp in stamps.items():
                 if ((status := path.stat()).st_size, status.st_mtime_ns) != stamp:
@@ -68,33 +73,42 @@ class OnnxModel:
         return cls(content, Cache(None))
 
     @property
-    def ports(self) -> dict[str, TensorInfo]:
+    def io_tensors(self) -> dict[str, TensorInfo]:
         """The inputs and then the outputs, by the names that they have in an engine."""
-        ports = {tensor.name: tensor for tensor in self.inputs}
-        return ports | {
-            echo_name(each.name) if each.name in ports else each.name: each for each in self.outputs
+        io_tensors = {tensor.name: tensor for tensor in self.inputs}
+        return io_tensors | {
+            echo_name(each.name) if each.name in io_tensors else each.name: each
+            for each in self.outputs
         }
 
+    def decode(self) -> "DecodedModel":
+        """The model to look into, which imports onnx."""
+        from trtcy.graph.decoded import DecodedModel
+
+        return DecodedModel(self)
+
     def fingerprint(self) -> list[str]:
-        """Digests of the model and of each side file."""
-        return [self._digest, *(each for _, each in self.content.side_digests)]
+        """Digests of the model and of each external data file."""
+        return [self._digest, *(each for _, each in self.content.external_digests)]
 
     def require_unchanged(self) -> None:
-        """Refuse side files that have changed since the model was read."""
-        for location, noted in self.content.side_digests:
-            if file_digest(path := self.side_files[location]) != noted:
+        """Refuse external data files that have changed since the model was read."""
+        for location, noted in self.content.external_digests:
+            if file_digest(path := self.external_files[location]) != noted:
                 raise self._changed(path)
 
-    def read_side_file(self, location: str) -> memoryview:
-        """The bytes that a side file had when the model was read. Raises if it has others."""
-        data = (path := self.side_files[location]).read_bytes()
-        if (location, digest(data)) not in self.content.side_digests:
+    def read_external_file(self, location: str) -> memoryview:
+        """An external data file's bytes. Raises if they have changed since the model was read."""
+        data = (path := self.external_files[location]).read_bytes()
+        if (location, digest(data)) not in self.content.external_digests:
             raise self._changed(path)
         return memoryview(data)
 
     def _note_digests(self) -> None:
-        digests = tuple((location, file_digest(path)) for location, path in self.side_files.items())
-        self.content = self.content._replace(side_digests=digests)
+        digests = tuple(
+            (location, file_digest(path)) for location, path in self.external_files.items()
+        )
+        self.content = self.content._replace(external_digests=digests)
 
     def _changed(self, path: Path) -> BuildError:
         return BuildError(
@@ -103,9 +117,9 @@ class OnnxModel:
         )
 
     def _summarize(self) -> bytes:
-        from trtcy.builder import graph
+        from trtcy.graph import reading
 
-        summary = graph.summarize(graph.decode(self.content.data, self.label), self.label)
+        summary = reading.summarize(reading.decode(self.content.data, self.label), self.label)
         try:
             return json.dumps(summary).encode()
         except TypeError:  # protobuf gives bytes for a string that is not UTF-8
@@ -139,7 +153,7 @@ class OnnxModel:
 
 
 def _homes(model: Path) -> list[Path]:
-    """The model's folder, and the stores that links to its side files may lead into."""
+    """The model's folder, and the stores that links to its external data files may lead into."""
     folder, store = _real(model.parent), _real(model).parent
     shared = len(Path(os.path.commonpath([folder, store])).parts)
     homes = [folder, Path(*store.parts[: shared + 1])]
@@ -153,7 +167,7 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))  # unlike `resolve`, it takes a loop of links
 
 
-def _tensor(port: dict[str, Any]) -> TensorInfo:
-    shape = None if port["shape"] is None else tuple(port["shape"])
-    dtype = dtypes.named(port["dtype"])
-    return TensorInfo(port["name"], dtype, shape, tuple(port["dimension_names"]))
+def _tensor(summary: dict[str, Any]) -> TensorInfo:
+    shape = None if summary["shape"] is None else tuple(summary["shape"])
+    dtype = dtypes.named(summary["dtype"])
+    return TensorInfo(summary["name"], dtype, shape, tuple(summary["dimension_names"]))

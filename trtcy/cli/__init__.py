@@ -17,6 +17,8 @@ from trtcy.text import printable
 
 
 class _Parser(argparse.ArgumentParser):
+    """Reports a bad command line in one line."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"trtcy: {printable(message)}; see {self.prog} --help\n")
 

@@ -101,10 +101,10 @@ def model_path(options: argparse.Namespace) -> Path:
 
 
 def files_of(model: Plan | OnnxModel) -> list[Path | None]:
-    """The model's file, and its side files."""
+    """The model's file, and its external data files."""
     if isinstance(model, Plan):
         return [model._content.path]
-    return [model.content.path, *model.side_files.values()]
+    return [model.content.path, *model.external_files.values()]
 
 
 def check_output(output: Path, sources: Iterable[Path | None]) -> None:

@@ -9,7 +9,7 @@ from trtcy import profiles, text
 from trtcy.builder.source import OnnxModel
 from trtcy.cli import arguments, output
 from trtcy.plan import describe_version
-from trtcy.values import PORT_COLUMNS, port_rows
+from trtcy.values import IO_COLUMNS, io_rows
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -63,6 +63,6 @@ def execute(options: argparse.Namespace) -> None:
         print(output.to_json(facts | {"inputs": inputs, "outputs": model.outputs}))
     else:
         output.say(
-            text.table(PORT_COLUMNS, port_rows(inputs, model.outputs)),
+            text.table(IO_COLUMNS, io_rows(inputs, model.outputs)),
             f"Wrote {target}, {output.size(size)}, with {library} in {seconds:.1f} s",
         )

@@ -8,14 +8,14 @@ import trtcy
 from trtcy import text
 from trtcy.builder.source import OnnxModel, OnnxSource
 from trtcy.cli import arguments, inputs, output, trial
-from trtcy.cli.difference import Difference, Tolerance, measure
+from trtcy.comparison import Difference, Tolerance, measure
 from trtcy.errors import ArgumentError, CudaError, MismatchError, UnsupportedError
 from trtcy.plan import Plan
 
 if TYPE_CHECKING:
     import onnx
 
-    from trtcy.cli.divergence import Divergence
+    from trtcy.graph.bisection import Divergence
 
 _TOLERANCE, _TOLERANCE_IN_16_BITS = 0.01, 0.05
 _CALLS = 3  # a plain enqueue, the call that captures, and a replay
@@ -98,7 +98,7 @@ def _compare(tried: trial.Trial, source: OnnxSource, tolerance: Tolerance) -> li
 def _locate(
     model: OnnxModel, tried: trial.Trial, options: argparse.Namespace, tolerance: Tolerance
 ) -> "Divergence | None":
-    from trtcy.cli import divergence
+    from trtcy.graph import bisection
 
     def compare_head(head: "onnx.ModelProto") -> list[Difference]:
         read = {each.name for each in head.graph.input}
@@ -119,7 +119,7 @@ def _locate(
             given = {name: tried.inputs[name] for name in names}
             return _compare(trial.Trial(loaded, given), head, tolerance)
 
-    return divergence.find(model, compare_head)
+    return bisection.find(model.decode(), compare_head)
 
 
 def _table(subject: str, differences: list[Difference]) -> str:

@@ -1,4 +1,4 @@
-"""Check the driver, the GPUs, TensorRT and the cache, and say how to mend each problem."""
+"""Check the driver, the GPUs, TensorRT and the cache, and say how to fix each problem."""
 
 import argparse
 import json

@@ -8,9 +8,9 @@ from typing import Any
 
 from trtcy import files, text
 from trtcy.cli import arguments, inputs, output, page
-from trtcy.cli.survey import Layer, Survey
+from trtcy.cli.inspection import Inspection, Layer
 from trtcy.errors import ArgumentError, Error
-from trtcy.values import PORT_COLUMNS, port_rows
+from trtcy.values import IO_COLUMNS, io_rows
 
 _LONGEST_FACT = 200
 
@@ -33,39 +33,41 @@ def execute(options: argparse.Namespace) -> None:
         read = [*arguments.files_of(source), *inputs.paths(options.input), *options.plugins]
         arguments.check_output(options.html, read)
         page.require_graphviz()
-    survey = Survey(str(path))
-    survey.read_file(source)
+    inspection = Inspection(str(path))
+    inspection.read_file(source)
     try:
-        survey.read_layers(source, options)
+        inspection.read_layers(source, options)
     except Error as error:
         if not isinstance(error, ArgumentError):  # the file's own facts may help with the cause
-            _show(survey, options)
+            _show(inspection, options)
         raise
     if options.html:
-        files.write_atomically(options.html, page.render(survey, _facts(survey)).encode())
-    _show(survey, options)
+        files.write_atomically(options.html, page.render(inspection, _facts(inspection)).encode())
+    _show(inspection, options)
     if options.html and not options.json:
         output.say(f"\nWrote {options.html}")
 
 
-def _show(survey: Survey, options: argparse.Namespace) -> None:
+def _show(inspection: Inspection, options: argparse.Namespace) -> None:
     if options.json:
-        print(output.to_json(survey))
+        print(output.to_json(inspection))
         return
-    ports = list(port_rows(survey.inputs, survey.outputs))
-    kinds = collections.Counter(layer.type or "unknown" for layer in survey.layers)
+    tensors = list(io_rows(inspection.inputs, inspection.outputs))
+    kinds = collections.Counter(layer.type or "unknown" for layer in inspection.layers)
     header = ("layer", "type", "dtype", "shape", "format", "µs")
     output.say(
-        text.table(("", ""), [("file", survey.file), *_facts(survey).items()]),
-        text.table(PORT_COLUMNS, ports) if ports else "",
-        _counts("nodes", survey.operators),
-        _counts(f"layers in the {survey.layers_of}", dict(kinds.most_common())),
-        text.table(header, map(_row, survey.layers)) if options.layers and survey.layers else "",
-        "\n".join(survey.notes),
+        text.table(("", ""), [("file", inspection.file), *_facts(inspection).items()]),
+        text.table(IO_COLUMNS, tensors) if tensors else "",
+        _counts("nodes", inspection.operators),
+        _counts(f"layers in the {inspection.layers_of}", dict(kinds.most_common())),
+        text.table(header, map(_row, inspection.layers))
+        if options.layers and inspection.layers
+        else "",
+        "\n".join(inspection.notes),
     )
 
 
-def _facts(survey: Survey) -> dict[str, str]:
+def _facts(inspection: Inspection) -> dict[str, str]:
     """As people read them."""
 
     def value(name: str, fact: Any) -> str:
@@ -77,7 +79,7 @@ def _facts(survey: Survey) -> dict[str, str]:
         return whole[:_LONGEST_FACT] + "..." * (len(whole) > _LONGEST_FACT)
 
     labels = {"bytes": "size", "scratch_bytes": "scratch memory", "timed_with": "timed with"}
-    return {labels.get(k, k): value(k, fact) for k, fact in survey.facts.items() if fact != ""}
+    return {labels.get(k, k): value(k, fact) for k, fact in inspection.facts.items() if fact != ""}
 
 
 def _counts(subject: str, counts: dict[str, int]) -> str:

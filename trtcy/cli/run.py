@@ -39,7 +39,7 @@ def execute(options: argparse.Namespace) -> None:
 
 
 def _sources(model: Path, arrays: Iterable[Path]) -> Iterator[Path | None]:
-    """Lazily, as it takes another read of the model to learn its side files."""
+    """Lazily, as it takes another read of the model to learn its external data files."""
     yield from arrays
     yield from arguments.files_of(arguments.open_model(model))
 

@@ -13,7 +13,7 @@ from trtcy.compat.streams import Streams
 from trtcy.compat.values import Dims
 from trtcy.enums import Strategy, TensorLocation
 from trtcy.errors import ArgumentError, ShapeError
-from trtcy.runtime._engine import core_of
+from trtcy.runtime.engine import handle_of
 
 if TYPE_CHECKING:
     from trtcy.compat.engine import Binding, ICudaEngine
@@ -37,7 +37,7 @@ class IExecutionContext(Partial):
 
     def __init__(self, engine: "ICudaEngine", strategy: Strategy) -> None:
         self._engine, self._context = engine, engine._engine.create_context(strategy)
-        self._ordinal = core_of(engine._engine).device.ordinal
+        self._ordinal = handle_of(engine._engine).device.ordinal
         self._streams = Streams(self._ordinal)
         tensors = engine._engine.inputs + engine._engine.outputs
         self._tensors = {tensor.name: tensor for tensor in tensors}

@@ -11,8 +11,8 @@ from trtcy.compat.context import IExecutionContext
 from trtcy.compat.values import DataType, Dims
 from trtcy.enums import Strategy, TensorFormat, TensorIOMode, TensorLocation
 from trtcy.errors import ArgumentError, BoundsError, require_methods
-from trtcy.runtime._engine import Engine
 from trtcy.runtime._inspector import EngineInspector
+from trtcy.runtime.engine import Engine
 
 Binding = int | str  # an index of TensorRT 8, or a name
 

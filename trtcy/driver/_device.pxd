@@ -1,4 +1,5 @@
-from cuda cimport CUfunction, NativeDevice
+from cuda cimport CUfunction, CUmemoryPool, CUstream, Memory, NativeDevice, OwnedEvent, OwnedStream
+from libcpp.vector cimport vector
 
 
 cdef class Device:
@@ -15,3 +16,20 @@ cdef class Device:
 cpdef Device get_device(object name)
 cdef Device device_at(int ordinal)
 cdef Device pinning_device(bint start)
+
+
+cdef class DevicePool:
+    cdef Device device
+    cdef CUmemoryPool handle
+    cdef OwnedStream release  # memory is freed after the work on this stream
+    cdef vector[OwnedStream] spares
+    cdef size_t turn
+
+    cdef Memory allocate(self, size_t size, CUstream stream) except *
+    cdef CUstream spare_stream(self) except NULL
+
+
+cdef DevicePool pool_of(Device device)
+
+
+cdef int await_event(OwnedEvent event) except -1

@@ -1,7 +1,8 @@
-"""The CUDA driver's function table, and one `Device` for each GPU in use."""
+"""The CUDA driver's function table, a `Device` for each GPU in use, and its memory pool."""
 
 cimport cython
-from cuda cimport CUcontext, Current, Driver, kDriverApiVersion, synchronize_device
+from cpython.exc cimport PyErr_CheckSignals
+from cuda cimport CUcontext, Current, Driver, kDriverApiVersion, query, synchronize_device
 from libc.stdint cimport uintptr_t
 from libcpp.memory cimport unique_ptr
 
@@ -109,3 +110,65 @@ cdef int _start() except -1:
 
 cdef void* _find(const char* name) except NULL with gil:
     return <void*><uintptr_t>calls.function_address(name, kDriverApiVersion)
+
+
+cdef size_t IDLE_BYTES = 256 << 20
+cdef size_t SPARE_STREAMS = 4
+
+cdef dict _pools = {}  # by device; they last as long as the process
+
+
+@cython.final
+cdef class DevicePool:
+    """A GPU's stream-ordered memory pool, and the streams on which its memory is freed."""
+
+    def __cinit__(self, Device device not None):
+        from trtcy.driver.calls import create_pool
+        self.device = device
+        self.handle = <CUmemoryPool><uintptr_t>create_pool(device.ordinal, IDLE_BYTES)
+        self.release = OwnedStream.create(device.native)
+        while self.spares.size() < SPARE_STREAMS:
+            self.spares.push_back(OwnedStream.create(device.native))
+
+    cdef Memory allocate(self, size_t size, CUstream stream) except *:
+        """Memory for later work on `stream`. Put its last use on `release` before dropping it."""
+        with nogil:
+            if self.handle == NULL:
+                return Memory.on_device(self.device.native, size)
+            return Memory.pooled(self.device.native, self.handle, size, stream, self.release.get())
+
+    cdef CUstream spare_stream(self) except NULL:
+        """An idle stream if there is one, so that a copy does not queue behind unrelated work."""
+        for _ in range(SPARE_STREAMS):
+            if query(self.device.native, self.spares[self.turn].get()):
+                break
+            self.turn = (self.turn + 1) % SPARE_STREAMS
+        return self.spares[self.turn].get()
+
+
+cdef DevicePool pool_of(Device device):
+    return _pools.get(device) or _pools.setdefault(device, DevicePool(device))
+
+
+cdef extern from "<unistd.h>" nogil:
+    int getpid()
+    long syscall(long number)
+
+cdef extern from "<sys/syscall.h>":
+    const long SYS_gettid
+
+
+cdef int await_event(OwnedEvent event) except -1:
+    """Wait without the GIL. A signal's exception may come first, with the work still queued."""
+    cdef bint ended = False, naps = False
+    if syscall(SYS_gettid) != getpid():  # only the main thread handles signals
+        with nogil:
+            event.synchronize()
+        return 0
+    while True:
+        with nogil:
+            ended = event.await_briefly(naps)
+        if ended:
+            return 0
+        naps = True
+        PyErr_CheckSignals()

@@ -1,13 +1,17 @@
-"""Keeps objects alive until the GPU work that uses them has ended.
+"""Keeps objects alive until the GPU work, or the caller's CUDA graph, that uses them has ended.
 
-A thread of our own polls while there are leases, so nothing is ever released on CUDA's thread.
+Threads of our own release them, as CUDA's threads may call neither CUDA nor Python.
 """
 
 cimport cython
+from cuda cimport tie_to_capture
+from posix.unistd cimport write
 
 from trtcy.abi._process cimport process
 
 import collections
+import os
+import sys
 import threading
 import time
 
@@ -20,6 +24,8 @@ cdef bint _polling = False
 
 @cython.final
 cdef class _Lease:
+    """Keeps an object alive until the GPU has reached an event."""
+
     cdef OwnedEvent until
     cdef object held
     cdef object owner
@@ -85,3 +91,37 @@ def _poll() -> None:
         sweep()
         time.sleep(POLL_SECONDS)
     _polling = False
+
+
+cdef dict _held = {}  # by ticket
+cdef size_t _tickets = 0
+cdef int _pipe = -1
+
+
+cdef int hold_for_graph(Device device, CUstream stream, object held) except -1:
+    """Hold `held` until the graph that `stream` is captured into, and all its launches, are gone.
+    """
+    global _pipe, _tickets
+    if _pipe < 0:
+        reading, _pipe = os.pipe()
+        threading.Thread(
+            target=_release_graph_holds, args=(reading,), name="trtcy-graphs", daemon=True
+        ).start()
+    _tickets += 1
+    cdef size_t ticket = _tickets
+    _held[ticket] = held
+    try:
+        tie_to_capture(device.native, stream, _report_graph_end, <void*>ticket)
+    except BaseException:
+        _held.pop(ticket, None)
+        raise
+    return 0
+
+
+cdef void _report_graph_end(void* ticket) noexcept nogil:
+    write(_pipe, &ticket, sizeof(ticket))
+
+
+def _release_graph_holds(reading: int) -> None:
+    while True:
+        _held.pop(int.from_bytes(os.read(reading, sizeof(size_t)), sys.byteorder), None)

@@ -4,9 +4,8 @@ cimport cython
 from cuda cimport belongs_to, is_capturing, query
 from libc.stdint cimport uintptr_t
 
-from trtcy.driver._device cimport get_device
+from trtcy.driver._device cimport await_event, get_device
 from trtcy.driver._leases cimport sweep
-from trtcy.driver._wait cimport await_event
 
 from trtcy.errors import ArgumentError, ClosedError, UnsupportedError
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from trtcy.arrays.borrow import Array
+from trtcy.graph.blame import NodeOutline
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 # These give all of their first input's values, and no others.
@@ -24,9 +25,9 @@ MOVES = RESHAPES | {
 class Origin(enum.IntEnum):
     """What a value can depend on. Each includes the ones before it."""
 
-    CONSTANTS = enum.auto()
-    SHAPES = enum.auto()
-    DATA = enum.auto()
+    CONSTANTS = 0
+    SHAPES = 1
+    DATA = 2
 
 
 def opset_of(model: ir.Model) -> int:
@@ -99,6 +100,5 @@ def origins(graph: ir.Graph) -> dict[ir.Value, Origin]:
 
 def describe(node: ir.Node) -> str:
     """What to call a node in a message. Many have no name."""
-    if node.name or not node.outputs:
-        return f"node {node.name!r} ({node.op_type})"
-    return f"the {node.op_type} node that gives {node.outputs[0].name!r}"
+    outputs = tuple(each.name or "" for each in node.outputs)
+    return str(NodeOutline(node.name or "", node.op_type, (), outputs))

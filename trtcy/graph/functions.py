@@ -5,9 +5,9 @@ import graphlib
 import onnx
 import onnx.inliner
 
-from trtcy.builder.splice import graphs
 from trtcy.errors import BuildError
 from trtcy.files import ONNX_LIMIT
+from trtcy.graph.reading import graphs
 
 NODE_LIMIT = 1_000_000
 DEPTH_LIMIT = 100

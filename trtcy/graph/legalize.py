@@ -6,10 +6,10 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
-from trtcy.builder.graph import NOT_NAMES, encode, external_extent, external_tensors
 from trtcy.errors import BuildError, UnsupportedError
 from trtcy.graph import analysis, float64, functions, indices, operators
 from trtcy.graph.precision import lower
+from trtcy.graph.reading import NOT_NAMES, encode, external_extent, external_tensors
 from trtcy.graph.replacement import replace
 from trtcy.graph.rewrites import REWRITES
 from trtcy.profiles import SIZE_LIMIT

@@ -91,7 +91,7 @@ def _refusal(node: ir.Node, opset: int) -> str | None:
         return f"is of the domain {node.domain!r}, but TensorRT would take it for ONNX's operator"
     if node.op_type in RANDOM:
         return "would get the same values from TensorRT on every call; pass the noise as an input"
-    if node.op_type == "RoiAlign" and get_library().line == "rtx":  # its parser would abort
+    if node.op_type == "RoiAlign" and get_library().table.quirks.aborts_on_roi_align:
         return "needs a plugin that only full TensorRT has"
     if _is_misread(node, opset):
         return f"has attributes that TensorRT would ignore; export it for opset {_PARSERS_OPSET}"

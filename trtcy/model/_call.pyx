@@ -1,135 +1,375 @@
-"""The entry to a call: from its arguments to a runner, and back."""
+"""The `Executor` interface, and the path of a call from its arguments to an executor and back."""
 
+cimport cython
 from cpython.object cimport PyTypeObject
 from cuda cimport is_capturing
 
 from trtcy.abi._process cimport process
-from trtcy.arrays._view cimport HOST, View, is_known, view_of
+from trtcy.arrays._transfers cimport adopt, await_host
+from trtcy.arrays._view cimport HOST, ArrayView, find_overlap, is_known, view_of
 from trtcy.driver._device cimport device_at
-from trtcy.driver._work cimport Work
-from trtcy.model._resident cimport Resident
-from trtcy.model._runner cimport Runner
-from trtcy.model._seat cimport Seat
 
+import threading
+import uuid
+import weakref
 from collections.abc import Mapping
 
 import numpy
 
-from trtcy import dtypes
-from trtcy.arrays.libraries import is_jax
-from trtcy.errors import ArgumentError, ClosedError, ShapeError, UnsupportedError
+from trtcy import dtypes, forking
+from trtcy.arrays.convert import to_array
+from trtcy.arrays.libraries import device_name, is_jax
+from trtcy.driver._locks import BoundedLock
+from trtcy.errors import ArgumentError, ClosedError, DTypeError, ShapeError, UnsupportedError
 
-cdef View NUMPY_LEAD = view_of(numpy.empty(0), "")
+
+@cython.final
+cdef class CallCounters:
+    """The counts of `Report`, which outlast any one engine."""
 
 
+@cython.final
+cdef class InflightSlot:
+    """InflightSlot(first)
+
+    The place of one submitted batch. It takes the next once its `work` has finished. `transfers` is
+    whatever the executor keeps for it, with a `memory` method, and `first` is the model's first
+    slot.
+    """
+
+    def __cinit__(self, InflightSlot first):
+        self.first = first
+
+
+cdef class Executor:
+    """Executor(inputs, outputs, ordinal, counters)
+
+    One way to run a model. `ordinal` is the GPU's, or -1 for the CPU. A subclass, which may be
+    plain Python, needs only `run`. It is given views of arrays whose types and devices are checked.
+
+    `run`, `start`, `infer` and `run_bound` may return `None`, to say that these shapes need the
+    executor that `widen` gives.
+    """
+
+    engine = None  # an `Engine`, where there is one
+    profiler = None
+    weights = None  # the `Weights` that a copy of the model needs
+
+    def __init__(self, inputs: tuple, outputs: tuple, ordinal: int, counters) -> None:
+        self.inputs = inputs
+        self.outputs = outputs
+        self.ordinal = ordinal
+        self.counters = counters
+        self.input_names = tuple([tensor.name for tensor in inputs])
+        self.input_dtypes = tuple([tensor.dtype for tensor in inputs])
+        self.output_names = tuple([tensor.name for tensor in outputs])
+
+    cdef list admit_inputs(self, arrays):
+        """A checked view of each input. It waits for the work that is filling a host array."""
+        cdef list views = []
+        cdef Py_ssize_t index
+        cdef ArrayView view
+        for index in range(len(self.inputs)):
+            name = <str>self.input_names[index]
+            view = view_of(arrays[index], name)
+            if view is None:
+                array = adopt(arrays[index], name)
+                if array is None:
+                    array = to_array(arrays[index], self.input_dtypes[index], f"input {name!r}")
+                view = view_of(array, name)
+            self.check_array(view, "input", name, self.input_dtypes[index])
+            if view.device == HOST:
+                await_host(view, False)
+            views.append(view)
+        return views
+
+    cdef list admit_outputs(self, list arrays, list inputs):
+        """A checked view of each array of `out`, or `None` where the model allocates."""
+        cdef list views = []
+        cdef ArrayView view
+        for array, name, tensor in zip(arrays, self.output_names, self.outputs):
+            view = None if array is None else view_of(array, name)
+            if view is not None:
+                self.check_array(view, "output", name, tensor.dtype)
+                if not view.writable:
+                    raise ArgumentError(f"the array for output {name!r} is read-only")
+                if <size_t>(view.high - view.low) < view.nbytes:
+                    raise ArgumentError(f"the elements of the array for output {name!r} overlap")
+                if view.device == HOST:
+                    await_host(view, True)
+            elif array is not None:
+                raise ArgumentError(
+                    f"output {name!r} goes into an array of NumPy, torch, CuPy or trtcy, "
+                    f"not a {type(array).__name__}"
+                )
+            views.append(view)
+        if overlap := find_overlap(inputs, views):
+            first, second = [(self.input_names + self.output_names)[index] for index in overlap]
+            raise ArgumentError(f"the arrays for {first!r} and {second!r} overlap. {self}")
+        return views
+
+    cdef int check_array(self, ArrayView view, str role, str name, object dtype) except -1:
+        if view.dtype is not dtype and view.dtype != dtype:
+            raise DTypeError(f"{role} {name!r} takes {dtype}, not {view.dtype}")
+        if view.device != HOST and view.device != self.ordinal:
+            raise ArgumentError(
+                f"the array for {role} {name!r} is on {device_name(view.device)}, "
+                f"but the model is on {device_name(self.ordinal)}"
+            )
+        if view.needs_gradient():
+            raise ArgumentError(
+                f"the tensor for {role} {name!r} requires a gradient, which a model does not "
+                "compute; detach it, or call under torch.no_grad()"
+            )
+        return 0
+
+    cpdef check_output_shapes(self, list targets, list shapes):
+        """Refuse an array of `out` whose shape is not its output's."""
+        for target, name, shape in zip(targets, self.output_names, shapes):
+            if target is not None and -1 in shape:
+                raise ArgumentError(
+                    f"the size of output {name!r} depends on the data, so out cannot hold it"
+                )
+            if target is not None and target.shape != shape:
+                raise ShapeError(
+                    f"output {name!r} has the shape {shape}, but its array has {target.shape}. "
+                    f"{self}"
+                )
+
+    @property
+    def device(self) -> str:
+        return device_name(self.ordinal)
+
+    cpdef list run(self, list inputs, list targets, ArrayView result_like):
+        """The results. `targets` has a view or `None` for each output, or is `None` without `out`.
+
+        A result with no target is of the library and on the device of `result_like`.
+        """
+        raise NotImplementedError
+
+    cpdef list start(self, list inputs, list targets, ArrayView result_like, InflightSlot slot):
+        """As `run`, but the list is valid only once `slot.work`, which this sets, has finished.
+
+        The host inputs are not read after it returns.
+        """
+        results = self.run(inputs, targets, result_like)
+        if results is not None:
+            slot.work = PendingOp()
+        return results
+
+    cpdef list infer(self, list inputs):
+        """The outputs' shapes, for NumPy inputs of which only the shapes count."""
+        return [result.shape for result in self.run(inputs, None, inputs[0])]
+
+    def bind_weights(self, weights: dict):
+        """Check the arrays for the inputs beyond `inputs`, once for many calls of `run_bound`.
+
+        The result has `result_like`, and `copies`, which is empty if it may serve more than one.
+        """
+        raise NotImplementedError
+
+    cpdef list run_bound(self, list inputs, object weights):
+        """As `run`, with what `bind_weights` gave."""
+        raise NotImplementedError
+
+    def widen(self, shapes) -> Executor:
+        """An executor for these shapes too."""
+        raise NotImplementedError
+
+    def refit(self, weights, partial) -> Executor:
+        """An executor with other weights, which may be this one."""
+        raise UnsupportedError("the model cannot be refitted")
+
+    def with_profiler(self, profiler) -> Executor:
+        """An executor like this one, which reports to `profiler`."""
+        raise UnsupportedError("a model on the CPU has no layers to profile")
+
+    def memory(self) -> tuple[int, int, int, int]:
+        """The lanes, graphs, device bytes and pinned bytes held."""
+        return 0, 0, 0, 0
+
+    def release_scratch(self) -> None:
+        """As `Model.release_scratch`."""
+
+    def close(self) -> None:
+        """Free what it holds, once the calls in progress are done."""
+
+    def __str__(self) -> str:
+        inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(map(str, self.outputs))
+        return f"The model takes {inputs or 'no inputs'} and gives {outputs}"
+
+
+cdef ArrayView LIKE_NUMPY = view_of(numpy.empty(0), "")
+cdef object _callers = weakref.WeakValueDictionary()  # by token
+
+
+@cython.final
 cdef class Caller:
-    """The part of `Model` that every call passes through."""
+    """Caller(executor, call_jax=None)
 
-    cdef public Runner _runner  # None once closed
+    Takes calls to an executor, which it replaces as the model is widened, refitted or profiled.
+    `call_jax(caller, arrays)` serves the calls that have a JAX array.
+    """
 
-    cdef Runner _current(self):
-        if self._runner is None:
+    cdef Executor held  # None once closed
+    cdef object lock  # for replacing it
+    cdef object call_jax
+    cdef readonly str token
+    cdef object __weakref__
+
+    def __cinit__(self, Executor executor not None, call_jax=None):
+        self.held, self.call_jax = executor, call_jax
+        self._new_lock()
+        forking.reset_in_child(self, Caller._new_lock)
+        # torch caches a compiled graph on disk, so no other process may have the same token.
+        self.token = uuid.uuid4().hex
+        _callers[self.token] = self
+
+    def _new_lock(self) -> None:
+        self.lock = BoundedLock(threading.Lock())
+
+    @staticmethod
+    def find(str token) -> Caller:
+        """The caller that a traced graph names."""
+        if (caller := _callers.get(token)) is None:
+            raise ClosedError("the model that this graph was compiled with is gone")
+        return caller
+
+    cdef Executor current(self):
+        if self.held is None:
             raise ClosedError("the model is closed")
-        if self._runner.ordinal != HOST:
+        if self.held.ordinal != HOST:
             process().require_unforked()
-        return self._runner
+        return self.held
 
-    def _open(self) -> Runner:
-        return self._current()
+    @property
+    def executor(self) -> Executor:
+        """The one in use. Raises once it is closed."""
+        return self.current()
+
+    @property
+    def closed(self) -> bool:
+        return self.held is None
+
+    def __call__(self, *arrays, out=None, **named):
+        return self.call(arrays, named, out)
+
+    cdef inline object call(self, tuple arrays, dict named, object out):
+        cdef Executor executor = self.current()
+        if named or len(arrays) != len(executor.inputs):
+            arrays = _arrange(executor, arrays, named)
+        cdef list results = self.invoke(executor, arrays, out, None, None)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def call_bound(self, tuple arrays not None, weights) -> list:
+        """The outputs for exactly the model's inputs, and for its bound weights if it has any."""
+        return self.invoke(self.current(), arrays, None, weights, None)
+
+    def start(self, tuple arrays not None, named, out, InflightSlot slot not None) -> list:
+        """Begin a call, as `Executor.start` does."""
+        cdef Executor executor = self.current()
+        return self.invoke(executor, _arrange(executor, arrays, named), out, None, slot)
+
+    def arrange(self, tuple arrays not None, named) -> tuple:
+        """Positional and named inputs, in the model's order."""
+        return _arrange(self.current(), arrays, named)
+
+    def infer(self, shapes, dtype_names) -> list:
+        """The outputs' shapes for inputs like these, for a compiler that traces a call."""
+        cdef Executor executor = self.current()
+        arrays = [
+            numpy.broadcast_to(numpy.zeros((), dtypes.named(name)), shape)
+            for shape, name in zip(shapes, dtype_names)
+        ]
+        while (results := executor.infer(executor.admit_inputs(arrays))) is None:
+            executor = self.widen(executor, shapes)
+        return results
+
+    def replace(self, change) -> None:
+        """Use `change(executor)` from now on. The old one goes once its calls are done."""
+        with self.lock:
+            old = self.current()
+            new = change(old)
+            if self.held is old:  # else it was closed meanwhile
+                self.held = new
+
+    def close(self) -> None:
+        executor, self.held = self.held, None
+        if executor is not None:
+            executor.close()
+
+    cdef Executor widen(self, Executor narrow, object shapes):
+        # Another thread may be first.
+        self.replace(lambda executor: executor.widen(shapes) if executor is narrow else executor)
+        return self.current()
+
+    cdef list invoke(self, Executor executor, tuple arrays, out, weights, InflightSlot slot):
+        cdef list inputs, results, targets = None
+        cdef list wanted = None if out is None else _targets(executor, out)
+        for array in arrays:
+            if not is_known(array) and is_jax(array):
+                if out is not None:
+                    raise ArgumentError("JAX arrays cannot be written, so their calls take no out")
+                results = self.call_jax(self, arrays)
+                if slot is not None:
+                    slot.work = PendingOp()
+                return results
+        while True:
+            inputs = executor.admit_inputs(arrays)
+            if wanted is not None:
+                targets = executor.admit_outputs(wanted, inputs)
+            if weights is not None:
+                results = executor.run_bound(inputs, weights)
+            elif slot is None:
+                results = executor.run(inputs, targets, _result_like(arrays, inputs, targets))
+            else:
+                result_like = _result_like(arrays, inputs, targets)
+                results = executor.start(inputs, targets, result_like, slot)
+            if results is not None:
+                return results
+            shapes = [view.shape for view in inputs]
+            _refuse_build_in_capture(inputs + ([weights.result_like] if weights else []), shapes)
+            executor = self.widen(executor, shapes)
+
+
+cdef class ModelBase:
+    """The methods of `Model` that must cost no frame of Python."""
+
+    cdef public Caller _caller
 
     def __call__(self, *arrays, out=None, **named):
         """Run the model, and return its output, or a tuple of them."""
-        cdef Runner runner = self._current()
-        cdef list targets = None
-        if named or len(arrays) != len(runner.inputs):
-            arrays = _arrange(runner, arrays, named)
-        if out is not None:
-            targets = _targets(runner, out)
-        cdef list results = self._invoke(runner, arrays, targets, None, None)
-        return results[0] if len(results) == 1 else tuple(results)
+        return self.caller().call(arrays, named, out)
 
     def run(self, inputs, out=None) -> dict:
         """Run the model on a dict of inputs, and return a dict of outputs.
 
         `out` gives arrays to write into, by name, for some or all of the outputs.
         """
-        cdef Runner runner = self._current()
+        cdef Executor executor = self.caller().current()
         if not isinstance(inputs, Mapping):
-            raise ArgumentError(f"run takes a dict, not a {type(inputs).__name__}. {runner}")
-        arrays = _arrange(runner, (), inputs)
-        targets = None if out is None else _targets(runner, out)
-        return dict(zip(runner.output_names, self._invoke(runner, arrays, targets, None, None)))
+            raise ArgumentError(f"run takes a dict, not a {type(inputs).__name__}. {executor}")
+        results = self._caller.invoke(executor, _arrange(executor, (), inputs), out, None, None)
+        return dict(zip(executor.output_names, results))
 
-    def _call_with(self, tuple arrays not None, Resident resident) -> list:
-        """The outputs for exactly the model's inputs, and for its live weights if it has any."""
-        return self._invoke(self._current(), arrays, None, resident, None)
+    cdef Caller caller(self):
+        if self._caller is None:
+            raise ClosedError("the model was never loaded")
+        return self._caller
 
-    def _start(self, tuple arrays not None, named, out, Seat seat not None) -> list:
-        """Begin a call, as `Runner.start` does."""
-        cdef Runner runner = self._current()
-        arrays = _arrange(runner, arrays, named)
-        targets = None if out is None else _targets(runner, out)
-        return self._invoke(runner, arrays, targets, None, seat)
 
-    def _arrange(self, tuple arrays not None, named) -> tuple:
-        return _arrange(self._current(), arrays, named)
-
-    def _infer(self, shapes, dtype_names) -> list:
-        """The outputs' shapes for inputs like these, for a compiler that traces a call."""
-        cdef Runner runner = self._current()
-        arrays = [
-            numpy.broadcast_to(numpy.zeros((), dtypes.named(name)), shape)
-            for shape, name in zip(shapes, dtype_names)
-        ]
-        while True:
-            inputs = runner.admit_inputs(arrays)
-            try:
-                return runner.infer(inputs)
-            except ShapeError:
-                if not self._may_widen(runner, shapes):
-                    raise
-            self._widen(runner, shapes)
-            runner = self._current()
-
-    cdef list _invoke(self, Runner runner, tuple arrays, list out, Resident resident, Seat seat):
-        cdef list inputs, targets = None
-        for array in arrays:
-            if not is_known(array) and is_jax(array):
-                if out is not None:
-                    raise ArgumentError("JAX arrays cannot be written, so their calls take no out")
-                results = self._call_jax(arrays)
-                if seat is not None:
-                    seat.work = Work()
-                return results
-        while True:
-            inputs = runner.admit_inputs(arrays)
-            if out is not None:
-                targets = runner.admit_outputs(out, inputs)
-            try:
-                if resident is not None:
-                    return runner.run_with(inputs, resident)
-                if seat is not None:
-                    return runner.start(inputs, targets, _lead(arrays, inputs, targets), seat)
-                return runner.run(inputs, targets, _lead(arrays, inputs, targets))
-            except ShapeError:
-                shapes = [view.shape for view in inputs]
-                if not self._may_widen(runner, shapes):
-                    raise
-            _refuse_build_in_capture(inputs + ([resident.lead] if resident else []), shapes)
-            self._widen(runner, shapes)
-            runner = self._current()
+def caller_of(model) -> Caller | None:
+    """That of a `Model`; `None` for anything else."""
+    return (<ModelBase>model)._caller if isinstance(model, ModelBase) else None
 
 
 def use_native_call(type subclass not None) -> None:
-    """Have Python call a subclass's instances through `Caller`, though it has a `__call__`.
-
-    That saves each call a frame of Python.
-    """
-    (<PyTypeObject*>subclass).tp_call = (<PyTypeObject*>Caller).tp_call
+    """Have Python call a subclass's instances through `ModelBase`, though it has a `__call__`."""
+    (<PyTypeObject*>subclass).tp_call = (<PyTypeObject*>ModelBase).tp_call
 
 
 cdef int _refuse_build_in_capture(list inputs, list shapes) except -1:
-    cdef View view
+    cdef ArrayView view
     for view in inputs:
         if view.device == HOST or view.kind.is_own:
             continue
@@ -141,9 +381,9 @@ cdef int _refuse_build_in_capture(list inputs, list shapes) except -1:
     return 0
 
 
-cdef View _lead(tuple arrays, list inputs, list targets):
+cdef ArrayView _result_like(tuple arrays, list inputs, list targets):
     """The first device array, else the first array. It sets the results' kind."""
-    cdef View view
+    cdef ArrayView view
     cdef Py_ssize_t index
     for view in inputs:
         if view.device != HOST:
@@ -153,14 +393,14 @@ cdef View _lead(tuple arrays, list inputs, list targets):
             if view is not None and view.device != HOST:
                 return view
     for index in range(len(inputs)):
-        if (<View>inputs[index]).array is arrays[index]:  # not made from something else
+        if (<ArrayView>inputs[index]).array is arrays[index]:  # not made from something else
             return inputs[index]
-    return NUMPY_LEAD
+    return LIKE_NUMPY
 
 
-cdef tuple _arrange(Runner runner, tuple arrays, named):
+cdef tuple _arrange(Executor executor, tuple arrays, named):
     """The inputs in the model's order."""
-    cdef tuple names = runner.input_names
+    cdef tuple names = executor.input_names
     cdef tuple rest = names[len(arrays):]
     if len(arrays) + len(named) == len(names):
         for name in rest:
@@ -173,17 +413,17 @@ cdef tuple _arrange(Runner runner, tuple arrays, named):
         if name not in rest:
             problems.append(f"input {name!r} is {'given twice' if name in names else 'unknown'}")
     problems += [f"input {name!r} is missing" for name in rest if name not in named]
-    raise ArgumentError(f"{', '.join(problems)}. {runner}")
+    raise ArgumentError(f"{', '.join(problems)}. {executor}")
 
 
-cdef list _targets(Runner runner, out):
+cdef list _targets(Executor executor, out):
     """`out`, which is an array, a sequence or a dict, in the model's order."""
     if isinstance(out, dict):
         for name in out:
-            if name not in runner.output_names:
-                raise ArgumentError(f"output {name!r} is unknown. {runner}")
-        return [out.get(name) for name in runner.output_names]
+            if name not in executor.output_names:
+                raise ArgumentError(f"output {name!r} is unknown. {executor}")
+        return [out.get(name) for name in executor.output_names]
     cdef list targets = list(out) if isinstance(out, (tuple, list)) else [out]
-    if len(targets) != len(runner.outputs):
-        raise ArgumentError(f"out has {len(targets)} array(s). {runner}")
+    if len(targets) != len(executor.outputs):
+        raise ArgumentError(f"out has {len(targets)} array(s). {executor}")
     return targets

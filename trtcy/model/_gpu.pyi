@@ -1,20 +1,18 @@
 from typing import final
 
-from trtcy.model._runner import Counters, Runner
-from trtcy.runtime._core import Core
+from trtcy.model._call import Executor
+from trtcy.model.factory import EngineFactory
+from trtcy.runtime._handle import EngineHandle
 from trtcy.runtime.protocols import Profiler
 from trtcy.values import TensorInfo
 
 @final
-class GpuRunner(Runner):
+class GpuExecutor(Executor):
     def __init__(
         self,
-        core: Core,
+        engine: EngineHandle,
         inputs: tuple[TensorInfo, ...],
         outputs: tuple[TensorInfo, ...],
-        counters: Counters,
-        graphs: bool,
+        factory: EngineFactory,
         profiler: Profiler | None,
     ) -> None: ...
-    @property
-    def core(self) -> Core: ...

@@ -7,80 +7,134 @@ from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
 from trtcy.abi._process cimport process
-from trtcy.arrays._device_data cimport DeviceTensorData
-from trtcy.arrays._device_storage cimport mark
-from trtcy.arrays._order cimport await_host, claim_targets, join_libraries, note_use, order_after
-from trtcy.arrays._view cimport HOST, READ, View, view_of
-from trtcy.driver._device_pool cimport pool_of
-from trtcy.driver._regions cimport find_pin
-from trtcy.driver._work cimport Work
-from trtcy.model._embedding cimport Embedding, cannot_embed, find_embedding, refuse_waits
-from trtcy.model._form cimport DIRECT, MAPPED_BYTES, Form, begin_form, form_key
+from trtcy.arrays._device_data cimport DeviceTensorData, mark
+from trtcy.arrays._transfers cimport (
+    await_host,
+    join_libraries,
+    note_use,
+    order_after,
+    track_targets,
+)
+from trtcy.arrays._view cimport HOST, READ, ArrayView, view_of
+from trtcy.driver._device cimport pool_of
+from trtcy.driver._host_memory cimport find_pin
+from trtcy.driver._pending cimport PendingOp
+from trtcy.model._call cimport Executor, InflightSlot
 from trtcy.model._lane cimport Lane
-from trtcy.model._pool cimport Pool
-from trtcy.model._resident cimport Resident
-from trtcy.model._runner cimport Counters, Runner
-from trtcy.model._seat cimport Seat
-from trtcy.model._specialties cimport weigh
-from trtcy.runtime._core cimport Core
+from trtcy.model._lane_pool cimport (
+    LanePool,
+    UserCapture,
+    cannot_capture,
+    find_capture,
+    refuse_waits,
+)
+from trtcy.model._signature cimport (
+    DIRECT,
+    MAPPED_BYTES,
+    BoundWeights,
+    CallSignature,
+    begin_signature,
+    choose_kernels,
+    signature_key,
+)
+from trtcy.model._staging cimport SlotTransfers
+from trtcy.runtime._handle cimport EngineHandle
 
+import logging
 import weakref
 
 from trtcy import dtypes
 from trtcy.enums import TensorLocation
-from trtcy.errors import ArgumentError, BoundsError, UnsupportedError
+from trtcy.errors import ArgumentError, BoundsError, ShapeError, UnsupportedError
+from trtcy.model.refit import refit
+from trtcy.runtime.engine import engine_of
 from trtcy.values import echo_name
 
-cdef Py_ssize_t FORM_LIMIT = 1 << 14
+cdef Py_ssize_t SIGNATURE_LIMIT = 1 << 14
 cdef tuple INDEX_TYPES = ("int32", "int64")
+
+logger = logging.getLogger("trtcy")
 
 
 @cython.final
-cdef class GpuRunner(Runner):
-    """GpuRunner(core, inputs, outputs, counters, graphs, profiler)
+cdef class GpuExecutor(Executor):
+    """GpuExecutor(engine, inputs, outputs, factory, profiler)
 
-    `inputs` and `outputs` name the engine's tensors, in the order that calls use.
+    `inputs` and `outputs` name the engine's tensors, in the order that calls use. `factory` is the
+    `EngineFactory` that made it.
     """
 
-    cdef readonly Core core
-    cdef Pool pool
-    cdef dict forms
-    cdef object embeddings  # by capture and stream
+    cdef EngineHandle handle
+    cdef object factory
+    cdef LanePool pool
+    cdef dict signatures
+    cdef object user_captures  # by capture and stream
     cdef vector[Py_ssize_t] positions
     cdef vector[char] by_value
     cdef vector[int64_t] index_limits  # for each input, or 0
 
-    def __init__(
-        self, Core core not None, tuple inputs, tuple outputs, Counters counters, graphs, profiler
-    ) -> None:
-        super().__init__(inputs, outputs, core.device.ordinal, counters)
+    def __init__(self, EngineHandle engine not None, inputs, outputs, factory, profiler) -> None:
+        super().__init__(inputs, outputs, engine.device.ordinal, factory.counters)
         taken = set(self.input_names)
         given = [echo_name(name) if name in taken else name for name in self.output_names]
         for name, tensor in zip([*self.input_names, *given], inputs + outputs):
-            self.positions.push_back(core.position(name))
+            self.positions.push_back(engine.position(name))
             self.by_value.push_back(tensor.location is TensorLocation.HOST)
-            if reason := _unsupported(core, self.positions.back()):
+            if reason := _unsupported(engine, self.positions.back()):
                 raise UnsupportedError(
                     f"a Model cannot run this engine, as {tensor.name!r} {reason}; "
                     "use an ExecutionContext"
                 )
-        limits = core.note.index_limits
-        by_name = {tensor.name: limits.get(index, 0) for index, tensor in enumerate(core.inputs)}
+        limits = engine.note.index_limits
+        by_name = {tensor.name: limits.get(index, 0) for index, tensor in enumerate(engine.inputs)}
         for tensor in inputs:
             self.index_limits.push_back(by_name[tensor.name] if tensor.dtype in INDEX_TYPES else 0)
-        self.core = core
-        self.forms = {}
-        self.embeddings = weakref.WeakValueDictionary()
-        self.pool = Pool(core, counters, graphs, profiler)
+        self.handle, self.factory = engine, factory
+        self.signatures = {}
+        self.user_captures = weakref.WeakValueDictionary()
+        self.pool = LanePool(engine, self.counters, bool(factory.options.graphs), profiler)
 
-    cpdef list run(self, list inputs, list targets, View lead):
-        return self.call(inputs, targets, lead, None, None)
+    @property
+    def engine(self):
+        return engine_of(self.handle)
 
-    cdef list run_with(self, list inputs, Resident resident):
-        return self.call(inputs, None, resident.lead, resident, None)
+    @property
+    def profiler(self):
+        return self.pool.profiler
 
-    cpdef list start(self, list inputs, list targets, View lead, Seat seat):
-        return self.call(inputs, targets, lead, None, seat)
+    @property
+    def weights(self):
+        return self.handle.weights
+
+    def bind_weights(self, weights: dict) -> BoundWeights:
+        return BoundWeights(self.handle, weights)
+
+    def widen(self, shapes) -> Executor:
+        logger.warning(
+            "the shapes %s are outside the engine's range, so %s gets a wider engine; "
+            "dims, shapes or dynamic_shapes would set the range at the start",
+            list(shapes),
+            self.factory.unsized.label,
+        )
+        self.factory.save_kernels(self.handle)
+        return self.factory.widen(self, shapes)
+
+    def refit(self, weights, partial) -> Executor:
+        refit(self.handle, weights, partial)
+        return self
+
+    def with_profiler(self, profiler) -> Executor:
+        """Its contexts and graphs are its own."""
+        return GpuExecutor(self.handle, self.inputs, self.outputs, self.factory, profiler)
+
+    cpdef list run(self, list inputs, list targets, ArrayView result_like):
+        return self.call(inputs, targets, result_like, None, None)
+
+    cpdef list run_bound(self, list inputs, object weights):
+        return self.call(inputs, None, (<BoundWeights?>weights).result_like, weights, None)
+
+    cpdef list start(self, list inputs, list targets, ArrayView result_like, InflightSlot slot):
+        return self.call(inputs, targets, result_like, None, slot)
 
     cpdef list infer(self, list inputs):
         for tensor in self.inputs:
@@ -88,29 +142,47 @@ cdef class GpuRunner(Runner):
                 raise UnsupportedError(
                     f"the values of input {tensor.name!r} set a shape, so a call cannot be traced"
                 )
-        cdef Form form = begin_form(b"", self, self.positions, self.by_value, inputs)
-        self.resolve(form, self.pool.take_any())
-        for name, shape in zip(self.output_names, form.output_shapes):
+        cdef CallSignature signature = self.new_signature(b"", inputs)
+        if signature is None:
+            return None
+        self.resolve(signature, self.pool.take_any())
+        for name, shape in zip(self.output_names, signature.output_shapes):
             if -1 in shape:
                 raise UnsupportedError(
                     f"the size of output {name!r} depends on the data, so a call cannot be traced"
                 )
-        return form.output_shapes
+        return signature.output_shapes
 
-    cdef list call(self, list inputs, list targets, View lead, Resident resident, Seat seat):
+    cdef CallSignature new_signature(self, bytes key, list inputs):
+        """`None` if the inputs need a wider engine."""
+        try:
+            return begin_signature(key, self, self.positions, self.by_value, inputs)
+        except ShapeError:
+            if not self.factory.may_widen(self.inputs, [view.shape for view in inputs]):
+                raise
+
+    cdef list call(
+        self,
+        list inputs,
+        list targets,
+        ArrayView result_like,
+        BoundWeights weights,
+        InflightSlot slot,
+    ):
+        """Every kind of call: plain, with bound weights, or submitted to a slot."""
         cdef CUstream stream = NULL
         cdef Py_ssize_t index
-        cdef View view = _stream_owner(inputs, targets, lead)
+        cdef ArrayView view = _stream_owner(inputs, targets, result_like)
         cdef object library = None
-        cdef Embedding embedding = None
+        cdef UserCapture capture = None
         if view is not None:
             library = view.kind.library
             stream = view.kind.current_stream(view.device)
-            if stream != NULL and capture_id(self.core.device.native, stream):
+            if stream != NULL and capture_id(self.handle.device.native, stream):
                 refuse_waits(self, inputs + (targets or []), self.by_value, library)
-                if seat is not None or self.pool.profiler is not None:
-                    raise cannot_embed("has a profiler" if seat is None else "is submitted")
-                embedding = find_embedding(self.embeddings, self.core, stream)
+                if slot is not None or self.pool.profiler is not None:
+                    raise cannot_capture("has a profiler" if slot is None else "is submitted")
+                capture = find_capture(self.user_captures, self.handle, stream)
 
         # A device copy is made on the caller's stream, whose allocator then keeps it from being
         # reused too early. The same goes for every other device array of the call.
@@ -128,73 +200,77 @@ cdef class GpuRunner(Runner):
                 if view is not None and view.contiguous:
                     self.look_for_pin(view)
 
-        cdef bytes key = form_key(views, self.by_value, targets, lead)
-        cdef Form form = self.forms.get(key)
-        if form is None:
-            form = begin_form(key, self, self.positions, self.by_value, views)
-            if self.core.specializes:
-                weigh(form, self.core.kernels, embedding is not None)
-            if embedding is None:
-                self.resolve(form, self.pool.take(stream, library))
+        cdef bytes key = signature_key(views, self.by_value, targets, result_like)
+        cdef CallSignature signature = self.signatures.get(key)
+        if signature is None:
+            signature = self.new_signature(key, views)
+            if signature is None:
+                return None
+            if self.handle.specializes:
+                choose_kernels(signature, self.handle.runtime_cache, capture is not None)
+            if capture is None:
+                self.resolve(signature, self.pool.take(stream, library))
             else:
-                embedding.resolve(form)
-            form.lay_out(self, views, targets, lead)
-            if len(self.forms) >= FORM_LIMIT:
-                self.forms.clear()  # their graphs stay, under the same keys
-            self.forms[key] = form
-        elif form.generic:
-            weigh(form, self.core.kernels, embedding is not None)
+                capture.resolve(signature)
+            signature.lay_out(self, views, targets, result_like)
+            if len(self.signatures) >= SIGNATURE_LIMIT:
+                self.signatures.clear()  # their graphs stay, under the same keys
+            self.signatures[key] = signature
+        elif signature.generic:
+            choose_kernels(signature, self.handle.runtime_cache, capture is not None)
         if targets is not None:
-            self.check_output_shapes(targets, form.output_shapes)
+            self.check_output_shapes(targets, signature.output_shapes)
 
         # `start` runs a call to its end if a library, or TensorRT, has to see the outputs.
-        cdef bint deferred = seat is not None and not (form.empty or form.grows or form.unpacks)
+        cdef bint deferred = slot is not None
+        deferred &= not (signature.empty or signature.grows or signature.unpacks)
         cdef list results = []
-        for index in range(len(form.allocators)):
+        for index in range(len(signature.allocators)):
             view = None if targets is None else targets[index]
             if view is None:
-                view = _fresh(form.allocators[index]())
+                view = _fresh(signature.allocators[index]())
             elif not _is_direct(view):
                 view = _fresh(view.kind.library.allocator(view.shape, view.dtype, view.device)())
                 deferred = False
             views.append(view)
             results.append(view.array)
 
-        cdef list packed = form.pack(views) if form.layouts and not form.empty else views
-        cdef Work work = None
-        cdef bint mixed = join_libraries(packed, library, stream, self.core.device, True)
+        cdef bint packs = signature.layouts and not signature.empty
+        cdef list packed = signature.pack(views) if packs else views
+        cdef PendingOp work = None
+        cdef bint mixed = join_libraries(packed, library, stream, self.handle.device, True)
         if deferred:
-            work = self.defer(form, packed, stream, library, seat)
-        elif embedding is not None and not form.empty:
-            embedding.record(form, packed, resident, stream)
+            work = self.defer(signature, packed, stream, library, transfers_of(slot))
+        elif capture is not None and not signature.empty:
+            capture.record(signature, packed, weights, stream)
             self.counters.enqueued += 1
-        elif not form.empty:
-            self.launch(form, packed, resident, results, lead, stream, library)
+        elif not signature.empty:
+            self.launch(signature, packed, weights, results, result_like, stream, library)
         if mixed:
-            join_libraries(packed, library, stream, self.core.device, False)
+            join_libraries(packed, library, stream, self.handle.device, False)
         if packed is not views:
-            form.unpack(packed, views)
+            signature.unpack(packed, views)
         if targets is not None:
             _deliver(results, targets)
         if deferred:
-            claim_targets(work, targets)
-            seat.work = work
-        elif seat is not None:
-            seat.work = self.follow(form, views, results, stream, library)
+            track_targets(work, targets)
+            slot.work = work
+        elif slot is not None:
+            slot.work = self.follow(signature, views, results, stream, library)
         return results
 
-    cdef inline int look_for_pin(self, View view) except -1:
+    cdef inline int look_for_pin(self, ArrayView view) except -1:
         if view.device == HOST and view.nbytes > MAPPED_BYTES:
-            view.pin = find_pin(self.core.device, view.data, view.nbytes)
+            view.pin = find_pin(self.handle.device, view.data, view.nbytes)
         return 0
 
     cdef int launch(
         self,
-        Form form,
+        CallSignature signature,
         list views,
-        Resident resident,
+        BoundWeights weights,
         list results,
-        View lead,
+        ArrayView result_like,
         CUstream stream,
         object library,
     ) except -1:
@@ -204,101 +280,107 @@ cdef class GpuRunner(Runner):
         try:
             if library is None:
                 stream = lane.timeline.side()
-            if form.pools or (form.borrows and not form.waits):
-                own = _own_arrays(form, views, not form.waits)
-                order_after(own, stream, self.core.device)
-            lane.run(form, views, resident, stream, None)
-            if form.grows:
-                self.collect(form, lane.allocator, results, lead, stream)
+            if signature.pools or (signature.borrows and not signature.waits):
+                own = _own_arrays(signature, views, not signature.waits)
+                order_after(own, stream, self.handle.device)
+            lane.run(signature, views, weights, stream, None)
+            if signature.grows:
+                self.collect(signature, lane.allocator, results, result_like, stream)
         finally:
             self.leave(lane, own, stream)
         return 0
 
-    cdef Work defer(self, Form form, list views, CUstream stream, object library, Seat seat):
-        """Queue a call with its copies on the seat's streams, and return its work."""
-        cdef list own = _own_arrays(form, views, False) if form.pools else None
+    cdef PendingOp defer(
+        self, CallSignature signature, list views, CUstream stream, object library,
+        SlotTransfers transfers,
+    ):
+        """Queue a call with its copies on the slot's streams, and return its work."""
+        cdef list own = _own_arrays(signature, views, False) if signature.pools else None
         cdef Lane lane = None
-        cdef Work work
+        cdef PendingOp work
         try:
-            seat.send(self.core.device, form, views)
+            transfers.send(self.handle.device, signature, views)
             lane = self.pool.take(stream, library)
             if library is None:
                 stream = lane.timeline.side()
             if own is not None:
-                order_after(own, stream, self.core.device)
-            lane.run(form, views, None, stream, seat)
-            work = seat.receive(form, views, stream)
+                order_after(own, stream, self.handle.device)
+            lane.run(signature, views, None, stream, transfers)
+            work = transfers.receive(signature, views, stream)
         except BaseException:
-            seat.abandon(stream if lane is not None else seat.up.get())
+            transfers.abandon(stream if lane is not None else transfers.up.get())
             raise
         finally:
             if lane is not None:
                 self.leave(lane, own, stream)
-        work.held = self, seat.staging, views[form.input_count:]
-        if form.borrows:  # so that the caller may overwrite any input at once
-            seat.uploaded.settle()
+        work.held = self, transfers.staging, views[signature.input_count:]
+        if signature.borrows:  # so that the caller may overwrite any input at once
+            transfers.uploaded.synchronize_quietly()
         return work
 
     cdef inline int leave(self, Lane lane, list own, CUstream stream) except -1:
         try:
             if own is not None:
-                note_use(own, mark(self.core.device, stream))
+                note_use(own, mark(self.handle.device, stream))
         finally:
             self.pool.give_back(lane)
         return 0
 
-    cdef Work follow(self, Form form, list views, list results, CUstream stream, object library):
+    cdef PendingOp follow(
+        self, CallSignature signature, list views, list results, CUstream stream, object library
+    ):
         """The work of a call that `start` could not defer."""
-        cdef Work work = Work()
-        cdef list own = _own_arrays(form, views, False)
+        cdef PendingOp work = PendingOp()
+        cdef list own = _own_arrays(signature, views, False)
         if library is None and own:
             own += [view_of(result, "a result") for result in results]
-            stream = pool_of(self.core.device).spare_stream()
-            order_after([view for view in own if view.device != HOST], stream, self.core.device)
+            stream = pool_of(self.handle.device).spare_stream()
+            order_after([view for view in own if view.device != HOST], stream, self.handle.device)
         if library is not None or own:
-            work.event = mark(self.core.device, stream)
-        if form.borrows:
-            for view in views[:form.input_count]:
+            work.event = mark(self.handle.device, stream)
+        if signature.borrows:
+            for view in views[:signature.input_count]:
                 if view.device == HOST:
                     await_host(view, True)
         return work
 
     cdef int collect(
-        self, Form form, object allocator, list results, View lead, CUstream stream
+        self, CallSignature signature, object allocator, list results, ArrayView result_like,
+        CUstream stream,
     ) except -1:
         """Copy the outputs whose size depends on the data out of a lane's allocator."""
         cdef DeviceTensorData grown
-        cdef View copy
-        library = lead.kind.library
-        for index, shape in enumerate(form.output_shapes):
+        cdef ArrayView copy
+        library = result_like.kind.library
+        for index, shape in enumerate(signature.output_shapes):
             if -1 not in shape:
                 continue
             grown = allocator[self.output_names[index]]
-            if lead.device == HOST:
+            if result_like.device == HOST:
                 results[index] = library.from_numpy(grown.to_numpy())
             else:
-                results[index] = library.allocator(grown.shape, grown.dtype, lead.device)()
+                results[index] = library.allocator(grown.shape, grown.dtype, result_like.device)()
                 copy = _fresh(results[index])
                 own = [copy] if copy.kind.is_own else []
-                order_after(own, stream, self.core.device)
+                order_after(own, stream, self.handle.device)
                 grown.copy_to(copy.data, stream)
                 if own:
-                    note_use(own, mark(self.core.device, stream))
+                    note_use(own, mark(self.handle.device, stream))
         return 0
 
-    cdef int resolve(self, Form form, Lane lane) except -1:
+    cdef int resolve(self, CallSignature signature, Lane lane) except -1:
         try:
-            return lane.resolve(form)
+            return lane.resolve(signature)
         finally:
             self.pool.give_back(lane)
 
     def memory(self) -> tuple[int, int, int, int]:
         cdef Lane lane
         cdef size_t graphs = 0, on_device = 0, pinned = 0
-        lanes = [(<Embedding>each).lane for each in self.embeddings.values()]
+        lanes = [(<UserCapture>each).lane for each in self.user_captures.values()]
         lanes += [] if self.pool.closed else self.pool.lanes
         for lane in lanes:
-            graphs += len(lane.replays.graphs)
+            graphs += len(lane.graph_cache.graphs)
             on_device += 0 if lane.scratch.data == NULL else lane.scratch.size
             on_device += lane.relay_memory.size() + lane.staging.memory.size()
             on_device += 0 if lane.allocator is None else lane.allocator.nbytes
@@ -311,41 +393,48 @@ cdef class GpuRunner(Runner):
     def close(self) -> None:
         if process().alive():
             self.pool.close()
+            self.factory.save_kernels(self.handle)
 
 
-cdef inline View _stream_owner(list inputs, list targets, View lead):
+cdef SlotTransfers transfers_of(InflightSlot slot):
+    if slot.transfers is None:
+        slot.transfers = SlotTransfers(None if slot.first is None else transfers_of(slot.first))
+    return slot.transfers
+
+
+cdef inline ArrayView _stream_owner(list inputs, list targets, ArrayView result_like):
     """The first device array of another library, whose current stream the call runs on."""
-    cdef View view
-    if lead.device == HOST:
+    cdef ArrayView view
+    if result_like.device == HOST:
         return None
-    if not lead.kind.is_own:
-        return lead
+    if not result_like.kind.is_own:
+        return result_like
     for view in inputs + (targets or []):
         if view is not None and view.device != HOST and not view.kind.is_own:
             return view
     return None
 
 
-cdef list _own_arrays(Form form, list views, bint borrowed):
+cdef list _own_arrays(CallSignature signature, list views, bint borrowed):
     """The views of `DeviceTensorData`; with `borrowed`, also of the inputs that are read in place.
     """
     cdef list own = []
-    cdef View view
+    cdef ArrayView view
     for index, view in enumerate(views):
         if view.device != HOST and view.kind.is_own:
             own.append(view)
-        elif borrowed and form.slots[index].place == DIRECT:
+        elif borrowed and signature.bindings[index].placement == DIRECT:
             view.access = READ
             own.append(view)
     return own
 
 
-cdef inline bint _is_direct(View view) noexcept:
+cdef inline bint _is_direct(ArrayView view) noexcept:
     """Whether the array can be used as it is. A host array only needs to be copied from or to."""
     return view.contiguous and (view.device == HOST or view.aligned())
 
 
-cdef int _check_indices(View view, int64_t limit, str name) except -1:
+cdef int _check_indices(ArrayView view, int64_t limit, str name) except -1:
     """Refuse a host array with an index outside its table. A negative one counts from the end."""
     cdef size_t at, width = view.dtype.itemsize
     cdef int32_t narrow
@@ -364,8 +453,8 @@ cdef int _check_indices(View view, int64_t limit, str name) except -1:
     return 0
 
 
-cdef View _fresh(object array):
-    cdef View view = view_of(array, "a result")
+cdef ArrayView _fresh(object array):
+    cdef ArrayView view = view_of(array, "a result")
     if not _is_direct(view):
         raise ArgumentError("the array library's allocator must align its arrays to 256 bytes")
     return view
@@ -373,7 +462,7 @@ cdef View _fresh(object array):
 
 cdef int _deliver(list results, list targets) except -1:
     """Put the caller's own arrays among the results, filling those that had a stand-in."""
-    cdef View target
+    cdef ArrayView target
     for index, target in enumerate(targets):
         if target is None:
             continue
@@ -385,13 +474,13 @@ cdef int _deliver(list results, list targets) except -1:
     return 0
 
 
-cdef str _unsupported(Core core, Py_ssize_t position):
-    tensor = core.tensors[position]
+cdef str _unsupported(EngineHandle engine, Py_ssize_t position):
+    tensor = engine.tensors[position]
     if dtypes.is_packed(tensor.dtype):
         return f"is of the packed type {tensor.dtype}"
-    if core.aliased[position]:
+    if engine.aliased[position]:
         return "shares an input's memory, as the result of a TensorScatter does"
     on_host = tensor.location is TensorLocation.HOST
-    if not core.is_input[position]:
+    if not engine.is_input[position]:
         return "is an output on the host" if on_host else None
     return "is a shape tensor on the device" if tensor.is_shape_tensor and not on_host else None

@@ -3,49 +3,41 @@ from libcpp.vector cimport vector
 from NvInferRuntime cimport IExecutionContext
 from trtcy_execution cimport Copies
 
-from trtcy.model._form cimport Form
-from trtcy.model._replays cimport Replay, Replays
-from trtcy.model._resident cimport Resident
-from trtcy.model._runner cimport Counters
-from trtcy.model._scratch cimport Scratch
-from trtcy.model._seat cimport Seat
-from trtcy.model._staging cimport Staging
-from trtcy.runtime._core cimport Core
-from trtcy.runtime._hooks cimport Hooks
-
-
-cdef enum Recording:
-    FAILED = -1  # with an exception
-    CAPTURED
-    PUT_OFF  # by another thread's work
-    REFUSED
+from trtcy.model._call cimport CallCounters
+from trtcy.model._graph_cache cimport CapturedGraph, GraphCache
+from trtcy.model._signature cimport BoundWeights, CallSignature
+from trtcy.model._staging cimport ScratchMemory, SlotTransfers, StagingBuffers
+from trtcy.runtime._callbacks cimport Hooks
+from trtcy.runtime._full_order cimport FullOrderRunner
+from trtcy.runtime._handle cimport FAILED, CaptureResult, EngineHandle
 
 
 cdef class LaneContext:
     cdef IExecutionContext native
     cdef Hooks hooks  # None until it needs a callback
-    cdef bint generic  # as `Form.generic`
-    cdef Form form  # whose shapes it is set to
+    cdef bint generic  # as `CallSignature.generic`
+    cdef CallSignature signature  # whose shapes it is set to
     cdef char* scratch  # that it is set to
     cdef size_t shape_changes
 
 
 cdef class Lane:
-    cdef Core core
-    cdef Counters counters
+    cdef EngineHandle engine
+    cdef CallCounters counters
     cdef object profiler
     cdef object allocator  # for the outputs whose size depends on the data, once there are any
+    cdef FullOrderRunner full_order  # made on demand, under a profiler
     cdef Timeline timeline
-    cdef Scratch scratch
+    cdef ScratchMemory scratch
     cdef Memory relay_memory
     cdef list contexts  # for each profile, an ordinary and a generic one, made on demand
-    cdef Staging staging
-    cdef Replays replays
+    cdef StagingBuffers staging
+    cdef GraphCache graph_cache
     cdef unsigned long long generation  # of the engine, when the graphs were captured
     cdef bint context_per_graph
     # Of the call in progress:
     cdef LaneContext active
-    cdef vector[char*] addresses  # its slots', the scratch memory's, then its weights'
+    cdef vector[char*] addresses  # its bindings', the scratch memory's, then its weights'
     cdef tuple weight_names
     cdef bytes weight_addresses
     cdef Copies before, after
@@ -58,24 +50,35 @@ cdef class Lane:
     cdef LaneContext context(self, int profile, bint generic)
     cdef int renew(self, int profile) except -1
     cdef LaneContext new_context(self, int profile, bint generic)
-    cdef int set_shapes(self, LaneContext context, Form form) except -1
-    cdef int set_addresses(self, LaneContext context, Form form, bint relay) except -1
-    cdef int set_allocators(self, LaneContext context, Form form) except -1
-    cdef int resolve(self, Form form) except -1
+    cdef int set_shapes(self, LaneContext context, CallSignature signature) except -1
+    cdef int set_addresses(self, LaneContext context, CallSignature signature, bint relay) except -1
+    cdef int set_allocators(self, LaneContext context, CallSignature signature) except -1
+    cdef int resolve(self, CallSignature signature) except -1
     cdef int run(
-        self, Form form, list views, Resident resident, CUstream stream, Seat seat
+        self, CallSignature signature, list views, BoundWeights weights, CUstream stream,
+        SlotTransfers transfers,
     ) except -1
-    cdef int aim(self, Form form, list views, Resident resident) except -1
-    cdef int carry(self, Form form, list views, CUstream stream, Seat seat) except -1
-    cdef object key_of(self, Form form, bint relay)
-    cdef int submit(self, Form form, CUstream stream) except -1
-    cdef bint would_wait(self, Form form, CUstream stream) except -1
-    cdef int issue(self, LaneContext context, Form form, CUstream stream) except -1
-    cdef int run_plainly(self, LaneContext context, Form form, CUstream stream) except -1
-    cdef int serve(self, LaneContext context, Form form, CUstream stream) except -1
-    cdef int capture(self, Form form, bint relay, CUstream stream) except -1
-    cdef Recording record(
-        self, Replay replay, LaneContext context, Form form, bint relay
+    cdef int bind_addresses(
+        self, CallSignature signature, list views, BoundWeights weights
+    ) except -1
+    cdef int run_with_copies(
+        self, CallSignature signature, list views, CUstream stream, SlotTransfers transfers
+    ) except -1
+    cdef object key_of(self, CallSignature signature, bint relay)
+    cdef int launch_or_capture(self, CallSignature signature, CUstream stream) except -1
+    cdef bint would_wait(self, CallSignature signature, CUstream stream) except -1
+    cdef int enqueue_plainly(
+        self, LaneContext context, CallSignature signature, CUstream stream
+    ) except -1
+    cdef int enqueue_and_capture(
+        self, CallSignature signature, bint relay, CUstream stream
+    ) except -1
+    cdef int run_uncached(self, CallSignature signature, CUstream stream) except -1
+    cdef int rerun_in_full_order(
+        self, LaneContext context, CallSignature signature, CUstream stream
+    ) except -1
+    cdef CaptureResult capture_graph(
+        self, CapturedGraph captured, LaneContext context, CallSignature signature, bint relay
     ) except FAILED
-    cdef int plan_copies(self, Form form) except -1
+    cdef int plan_copies(self, CallSignature signature) except -1
     cdef int close(self) except -1

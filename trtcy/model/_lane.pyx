@@ -6,30 +6,27 @@ kept in one order. One thread holds the lane for the whole of a call.
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cuda cimport CUfunction, NativeDevice, query
+from cuda cimport CUfunction, query
 from libc.string cimport memcpy
-from trtcy_execution cimport enqueue, select_profile
+from trtcy_execution cimport Graph, select_profile
 
 from trtcy.abi._dims cimport to_shape
-from trtcy.arrays._view cimport View
+from trtcy.arrays._view cimport ArrayView
 from trtcy.driver._leases cimport hand_over, sweep
-from trtcy.driver._patience cimport in_enqueue
-from trtcy.model._form cimport GROWN, IN_PLACE, RELAY_BYTES, VALUES, Slot
-from trtcy.runtime._hooks cimport new_hooks
-
-import logging
-import time
+from trtcy.model._signature cimport GROWN, IN_PLACE, RELAY_BYTES, VALUES, TensorBinding
+from trtcy.runtime._callbacks cimport new_hooks
+from trtcy.runtime._handle cimport CAPTURED, REFUSED
 
 from trtcy.enums import TensorFormat
 from trtcy.errors import LibraryError, ShapeError, UnsupportedError
 from trtcy.model.layouts import Layout
 from trtcy.runtime import hopper
-from trtcy.runtime._engine import engine_of
 from trtcy.runtime.callbacks import GrowingAllocator
+from trtcy.runtime.engine import engine_of
 
 # The calls without a graph that it takes to capture one:
 cdef Py_ssize_t CALLS_FOR_GRAPH = 2  # with the same addresses
-cdef Py_ssize_t CALLS_FOR_RELAY = 4  # with the same form
+cdef Py_ssize_t CALLS_FOR_RELAY = 4  # with the same signature
 cdef Py_ssize_t CALLS_TO_BYPASS_RELAY = 16  # with the same addresses; this saves only two copies
 # An enqueue after a change of shape costs several ordinary ones. It counts as three towards a
 # relay, and a bypass that needs one takes this many calls.
@@ -39,53 +36,48 @@ cdef Py_ssize_t CALLS_TO_BYPASS_WITH_CHANGE = 256
 # until it is destroyed, so it is replaced after this many, beyond those that its graphs took.
 cdef size_t SHAPE_CHANGE_LIMIT = 1024
 cdef size_t CHANGES_PER_GRAPH = 3
-cdef double POLL_SECONDS = 0.001
-
-logger = logging.getLogger("trtcy")
 
 
 @cython.final
 @cython.no_gc
 cdef class LaneContext:
-    pass
+    """One of a lane's execution contexts, and the shapes and scratch memory that it is set to."""
 
 
 @cython.final
 @cython.no_gc  # so that the collector cannot free its parts before `__dealloc__` has waited
 cdef class Lane:
-    """Lane(core, counters, graphs, profiler). It allocates nothing until its first use."""
+    """Lane(engine, counters, graphs, profiler). It allocates nothing until its first use."""
 
-    def __cinit__(self, Core core not None, Counters counters not None, bint graphs, profiler):
-        self.core = core
+    def __cinit__(
+        self, EngineHandle engine not None, CallCounters counters not None, bint graphs, profiler
+    ):
+        self.engine = engine
         self.profiler = profiler
         self.counters = counters
-        self.contexts = [None, None] * len(core.scratch_sizes)
-        self.staging = Staging(core.device, False)
-        self.scratch = Scratch(core.device, max(core.scratch_sizes))
-        self.addresses.resize(len(core.tensors) + 1)
+        self.contexts = [None, None] * len(engine.scratch_sizes)
+        self.staging = StagingBuffers(engine.device, False)
+        self.scratch = ScratchMemory(engine.device, max(engine.scratch_sizes))
+        self.addresses.resize(len(engine.tensors) + 1)
         self.weight_names = ()
-        # Full TensorRT ties a graph to the shapes and addresses that its context last had, and
-        # TensorRT-RTX to the memory that it takes anew for each change of a shape tensor's values.
-        self.context_per_graph = core.library.line != "rtx" or any(
-            [tensor.is_shape_tensor for tensor in core.tensors]
+        self.context_per_graph = engine.quirks.ties_graph_to_context or (
+            engine.quirks.frees_shape_values and any([t.is_shape_tensor for t in engine.tensors])
         )
         graphs = graphs and profiler is None
-        if core.races and profiler is not None:
-            hopper.warn("under a profiler")
-        self.replays = Replays(
-            graphs, core.specializes, self.context_per_graph, core.device.gpu.memory
+        self.graph_cache = GraphCache(
+            graphs, engine.specializes, self.context_per_graph, engine.device.gpu.memory
         )
-        self.timeline.open(core.device.native)
+        self.timeline.open(engine.device.native)
         if graphs:  # CUDA may wait for the whole GPU to load it, which a call must not
-            core.device.copy_kernel()
+            engine.device.copy_kernel()
 
     def __dealloc__(self) -> None:
         self.timeline.close()
 
     cdef int close(self) except -1:
         self.timeline.close()
-        self.replays = self.contexts = self.active = self.staging = self.core = None
-        self.profiler = self.allocator = self.scratch = None
+        self.graph_cache = self.contexts = self.active = self.staging = self.engine = None
+        self.profiler = self.allocator = self.scratch = self.full_order = None
         self.relay_memory.reset()
         sweep()
         return 0
@@ -100,349 +92,373 @@ cdef class Lane:
         cdef LaneContext old = self.active
         self.active = self.new_context(profile, old.generic)
         self.contexts[2 * profile + old.generic] = self.active
-        return hand_over(self.timeline.pending(), (old, self.replays.expire(old)))
+        return hand_over(self.timeline.pending(), (old, self.graph_cache.expire(old)))
 
     cdef LaneContext new_context(self, int profile, bint generic):
         cdef LaneContext context = LaneContext.__new__(LaneContext)
         # TensorRT-RTX captures a dynamic engine only if the scratch memory is the caller's.
-        context.native = self.core.create_context("user_managed", generic)
+        context.native = self.engine.create_context("user_managed", generic)
         context.generic = generic
         if profile:
             with nogil:
                 self.timeline.enter(self.timeline.side())
                 select_profile(context.native, profile, self.timeline, self.timeline.side())
         if self.profiler is not None:
-            context.hooks = new_hooks(self.core, context.native)
+            context.hooks = new_hooks(self.engine, context.native)
             context.hooks.set_profiler(self.profiler, True)
         return context
 
-    cdef int set_shapes(self, LaneContext context, Form form) except -1:
-        cdef Slot* slot
+    cdef int set_shapes(self, LaneContext context, CallSignature signature) except -1:
+        cdef TensorBinding* binding
         cdef size_t index
-        if context.form is form:
+        if context.signature is signature:
             return 0
-        context.form = None
+        context.signature = None
         context.shape_changes += 1
-        for index in range(form.input_count):
-            slot = &form.slots[index]
-            name = <bytes>self.core.names[slot.position]
-            context.native.setInputShape(name, slot.dims)
-            if slot.place == VALUES:
-                context.native.setTensorAddress(name, slot.values)
-        context.form = form
+        for index in range(signature.input_count):
+            binding = &signature.bindings[index]
+            name = <bytes>self.engine.names[binding.position]
+            context.native.setInputShape(name, binding.dims)
+            if binding.placement == VALUES:
+                context.native.setTensorAddress(name, binding.values)
+        context.signature = signature
         return 0
 
-    cdef int set_addresses(self, LaneContext context, Form form, bint relay) except -1:
-        cdef Slot* slot
+    cdef int set_addresses(
+        self, LaneContext context, CallSignature signature, bint relay
+    ) except -1:
+        cdef TensorBinding* binding
         cdef char* address
         cdef size_t index
         if context.scratch != self.scratch.data:
             context.native.setDeviceMemoryV2(self.scratch.data, self.scratch.size)
             context.scratch = self.scratch.data
-        for index in range(form.slots.size()):
-            slot = &form.slots[index]
-            if slot.place != VALUES and slot.place != GROWN:
+        for index in range(signature.bindings.size()):
+            binding = &signature.bindings[index]
+            if binding.placement != VALUES and binding.placement != GROWN:
                 address = self.addresses[index]
-                if relay and slot.size:
-                    address = self.relay_memory.data() + slot.relay_offset
-                context.native.setTensorAddress(<bytes>self.core.names[slot.position], address)
+                if relay and binding.size:
+                    address = self.relay_memory.data() + binding.relay_offset
+                context.native.setTensorAddress(<bytes>self.engine.names[binding.position], address)
         for index in range(<size_t>len(self.weight_names)):
-            address = self.addresses[form.slots.size() + 1 + index]
+            address = self.addresses[signature.bindings.size() + 1 + index]
             if address == NULL:
-                address = self.core.placeholder.data()
+                address = self.engine.placeholder.data()
             context.native.setTensorAddress(<bytes>self.weight_names[index], address)
         return 0
 
-    cdef int set_allocators(self, LaneContext context, Form form) except -1:
-        cdef Slot* slot
+    cdef int set_allocators(self, LaneContext context, CallSignature signature) except -1:
+        cdef TensorBinding* binding
         cdef size_t index
         if context.hooks is None:
-            context.hooks = new_hooks(self.core, context.native)
-        if form.grows and self.allocator is None:
-            self.allocator = GrowingAllocator(engine_of(self.core))
-        for index in range(form.input_count, form.slots.size()):
-            slot = &form.slots[index]
-            allocator = self.allocator if slot.place == GROWN else None
-            context.hooks.set_output_allocator(slot.position, allocator)
+            context.hooks = new_hooks(self.engine, context.native)
+        if signature.grows and self.allocator is None:
+            self.allocator = GrowingAllocator(engine_of(self.engine))
+        for index in range(signature.input_count, signature.bindings.size()):
+            binding = &signature.bindings[index]
+            allocator = self.allocator if binding.placement == GROWN else None
+            context.hooks.set_output_allocator(binding.position, allocator)
         return 0
 
-    cdef int resolve(self, Form form) except -1:
-        """Give a form the shapes of its outputs, and the layouts of the tensors that need one."""
-        cdef LaneContext context = self.context(form.profile, form.generic)
+    cdef int resolve(self, CallSignature signature) except -1:
+        """Work out a signature's output shapes, and the layouts of tensors that are not linear."""
+        cdef LaneContext context = self.context(signature.profile, signature.generic)
         cdef size_t index
         try:
-            self.set_shapes(context, form)
+            self.set_shapes(context, signature)
             context.native.inferShapes()
         except LibraryError as error:
             raise ShapeError(f"the model cannot run these input shapes: {error}") from None
-        form.output_shapes, form.layouts = [], {}
-        for index in range(form.slots.size()):
-            position = form.slots[index].position
-            name = <bytes>self.core.names[position]
-            if index < form.input_count:
-                shape = to_shape(form.slots[index].dims)
+        signature.output_shapes, signature.layouts = [], {}
+        for index in range(signature.bindings.size()):
+            position = signature.bindings[index].position
+            name = <bytes>self.engine.names[position]
+            if index < signature.input_count:
+                shape = to_shape(signature.bindings[index].dims)
             else:
-                shape = self.core.output_shape(context.native, position)
-                form.output_shapes.append(shape)
-            if self.core.format(name, form.profile) is TensorFormat.LINEAR:
+                shape = self.engine.output_shape(context.native, position)
+                signature.output_shapes.append(shape)
+            if self.engine.format(name, signature.profile) is TensorFormat.LINEAR:
                 continue
             if -1 in shape:
                 raise UnsupportedError(
-                    f"a Model cannot run this engine, as {self.core.tensors[position].name!r} is "
+                    f"a Model cannot run this engine, as {self.engine.tensors[position].name!r} is "
                     "not linear and its size depends on the data; use an ExecutionContext"
                 )
             strides = to_shape(context.native.getTensorStrides(name))
-            form.layouts[index] = Layout(shape, self.core.io_info(position, form.profile, strides))
-        return 0
-
-    cdef int run(
-        self, Form form, list views, Resident resident, CUstream stream, Seat seat
-    ) except -1:
-        """Queue one call. `views` follows the slots.
-
-        A `seat` carries the host arrays. Without one the lane does, and waits for host outputs.
-        """
-        cdef size_t changes = SHAPE_CHANGE_LIMIT + CHANGES_PER_GRAPH * len(self.replays.graphs)
-        self.active = self.context(form.profile, form.generic)
-        self.core.gate.enter()
-        try:
-            if self.generation != self.core.gate.generation:  # it has been refitted
-                hand_over(self.timeline.pending(), self.replays.clear())
-                self.generation = self.core.gate.generation
-            if self.active.shape_changes >= changes and self.core.specializes:
-                self.renew(form.profile)
-            self.scratch.provide(self.lender, stream)
-            self.aim(form, views, resident)
-            return self.carry(form, views, stream, seat)
-        finally:
-            self.core.gate.leave()
-
-    cdef int aim(self, Form form, list views, Resident resident) except -1:
-        """Note the addresses of the arrays that the engine works on in place."""
-        cdef size_t index
-        cdef View view
-        for index in range(form.slots.size()):
-            view = views[index]
-            if form.slots[index].place == IN_PLACE and view.nbytes:
-                self.addresses[index] = view.data
-            else:
-                self.addresses[index] = self.core.placeholder.data()
-        self.addresses[form.slots.size()] = self.scratch.data
-        if resident is not None:
-            self.weight_names, self.weight_addresses = resident.names, resident.addresses
-            memcpy(
-                &self.addresses[form.slots.size() + 1],
-                PyBytes_AS_STRING(resident.addresses),
-                len(resident.addresses),
+            signature.layouts[index] = Layout(
+                shape, self.engine.io_info(position, signature.profile, strides)
             )
         return 0
 
-    cdef int carry(self, Form form, list views, CUstream stream, Seat seat) except -1:
+    cdef int run(
+        self, CallSignature signature, list views, BoundWeights weights, CUstream stream,
+        SlotTransfers transfers,
+    ) except -1:
+        """Queue one call. `views` follows the bindings.
+
+        `transfers` copies the host arrays. Without it the lane does, and waits for host outputs.
+        """
+        cdef size_t changes = SHAPE_CHANGE_LIMIT + CHANGES_PER_GRAPH * len(self.graph_cache.graphs)
+        self.active = self.context(signature.profile, signature.generic)
+        self.engine.refit_lock.enter()
+        try:
+            if self.generation != self.engine.refit_lock.generation:  # it has been refitted
+                hand_over(self.timeline.pending(), self.graph_cache.clear())
+                self.generation = self.engine.refit_lock.generation
+            if self.active.shape_changes >= changes and self.engine.quirks.leaks_for_each_shape:
+                self.renew(signature.profile)
+            self.scratch.provide(self.lender, stream)
+            self.bind_addresses(signature, views, weights)
+            return self.run_with_copies(signature, views, stream, transfers)
+        finally:
+            self.engine.refit_lock.leave()
+
+    cdef int bind_addresses(
+        self, CallSignature signature, list views, BoundWeights weights
+    ) except -1:
+        """Note the addresses of the arrays that the engine works on in place."""
+        cdef size_t index
+        cdef ArrayView view
+        for index in range(signature.bindings.size()):
+            view = views[index]
+            if signature.bindings[index].placement == IN_PLACE and view.nbytes:
+                self.addresses[index] = view.data
+            else:
+                self.addresses[index] = self.engine.placeholder.data()
+        self.addresses[signature.bindings.size()] = self.scratch.data
+        if weights is not None:
+            self.weight_names, self.weight_addresses = weights.names, weights.addresses
+            memcpy(
+                &self.addresses[signature.bindings.size() + 1],
+                PyBytes_AS_STRING(weights.addresses),
+                len(weights.addresses),
+            )
+        return 0
+
+    cdef int run_with_copies(
+        self, CallSignature signature, list views, CUstream stream, SlotTransfers transfers
+    ) except -1:
         """Queue the engine's work, between the copies of the host arrays."""
-        cdef bint stages = form.pinned_bytes or form.staged_bytes
-        if stages and seat is None:
-            self.staging.reserve(form, &self.timeline)
+        cdef bint stages = signature.pinned_bytes or signature.staged_bytes
+        if stages and transfers is None:
+            self.staging.reserve(signature, &self.timeline)
         self.timeline.enter(stream)
         try:
-            if seat is not None:
-                seat.staging.aim(form, self.addresses.data())
-                if form.uploads:
-                    seat.uploaded.precede(stream)
+            if transfers is not None:
+                transfers.staging.bind_addresses(signature, self.addresses.data())
+                if signature.uploads:
+                    transfers.uploaded.precede(stream)
             elif stages:
-                self.staging.aim(form, self.addresses.data())
-                self.staging.send(form, views, stream)
-            if form.grows or not self.replays.enabled:  # a graph cannot wait for the sizes
-                self.serve(self.active, form, stream)
+                self.staging.bind_addresses(signature, self.addresses.data())
+                self.staging.send(signature, views, stream)
+            if signature.grows or not self.graph_cache.enabled:  # a graph cannot wait for the sizes
+                self.run_uncached(signature, stream)
             else:
-                self.submit(form, stream)
-            if form.downloads and seat is None:
-                self.staging.fetch(form, views, stream)
+                self.launch_or_capture(signature, stream)
+            if signature.downloads and transfers is None:
+                self.staging.fetch(signature, views, stream)
         finally:
-            if form.waits and seat is None:  # after a failure too, as copies may be queued
+            if signature.waits and transfers is None:  # even on failure: copies may be queued
                 with nogil:
                     self.timeline.drain()
             elif not self.permanent_stream:
                 self.timeline.mark()
-        if form.delivers and seat is None:
-            self.staging.deliver(form, views)
+        if signature.delivers and transfers is None:
+            self.staging.deliver(signature, views)
         return 0
 
-    cdef object key_of(self, Form form, bint relay):
-        """The form, and the addresses that its graph or its relay keeps."""
-        cdef size_t first = form.slots.size() if relay else 0
-        cdef Py_ssize_t head = len(form.key), tail = (form.slots.size() + 1 - first) * sizeof(char*)
+    cdef object key_of(self, CallSignature signature, bint relay):
+        """The signature, and the addresses that its graph or its relay keeps."""
+        cdef size_t first = signature.bindings.size() if relay else 0
+        cdef Py_ssize_t head = len(signature.key), tail = (
+            signature.bindings.size() + 1 - first
+        ) * sizeof(char*)
         cdef bytes key = PyBytes_FromStringAndSize(NULL, 1 + head + tail)
         cdef char* data = PyBytes_AS_STRING(key)
         data[0] = relay
-        memcpy(data + 1, PyBytes_AS_STRING(form.key), head)
+        memcpy(data + 1, PyBytes_AS_STRING(signature.key), head)
         memcpy(data + 1 + head, &self.addresses[first], tail)
         return key if self.weight_addresses is None else (key, self.weight_addresses)
 
-    cdef int submit(self, Form form, CUstream stream) except -1:
-        """Launch the graph for these addresses, else the form's relay, else enqueue plainly."""
-        cdef Replays replays = self.replays
-        key = self.key_of(form, False)
-        replays.count_call()
+    cdef int launch_or_capture(self, CallSignature signature, CUstream stream) except -1:
+        """Launch the graph of these addresses, or else the relay, or else enqueue plainly."""
+        cdef GraphCache graph_cache = self.graph_cache
+        cdef bint stale, due
+        key = self.key_of(signature, False)
+        graph_cache.count_call()
 
-        cdef Replay replay = replays.find(key)
-        if replay is not None:
-            if replays.is_stale(replay, self.active.generic) and not self.would_wait(form, stream):
-                return self.capture(form, False, stream)
+        cdef CapturedGraph captured = graph_cache.find(key)
+        if captured is not None:
+            stale = graph_cache.is_stale(captured, self.active.generic)
+            if stale and not self.would_wait(signature, stream):
+                return self.enqueue_and_capture(signature, False, stream)
             with nogil:
-                replay.graph.launch(stream)
+                captured.graph.launch(stream)
             self.counters.replayed += 1
             return 0
 
-        cdef bint changes = self.active.form is not form
-        replay = replays.find(self.key_of(form, True)) if form.relayable else None
-        cdef Py_ssize_t needed, sightings = replays.sight(key, replay is not None)
-        if replay is not None:
+        cdef bint changes = self.active.signature is not signature
+        captured = graph_cache.find(self.key_of(signature, True)) if signature.relayable else None
+        cdef Py_ssize_t needed, misses = graph_cache.count_miss(key, captured is not None)
+        if captured is not None:
             needed = CALLS_TO_BYPASS_WITH_CHANGE if changes else CALLS_TO_BYPASS_RELAY
-            if sightings >= needed and replays.may_capture() and not self.would_wait(form, stream):
-                return self.capture(form, False, stream)
-            if replays.is_stale(replay, self.active.generic) and not self.would_wait(form, stream):
-                return self.capture(form, True, stream)
-            self.plan_copies(form)
+            due = misses >= needed and graph_cache.may_capture()
+            if due and not self.would_wait(signature, stream):
+                return self.enqueue_and_capture(signature, False, stream)
+            stale = graph_cache.is_stale(captured, self.active.generic)
+            if stale and not self.would_wait(signature, stream):
+                return self.enqueue_and_capture(signature, True, stream)
+            self.plan_copies(signature)
             with nogil:
-                replay.graph.aim(self.before, self.after)
-                replay.graph.launch(stream)
+                captured.graph.set_copies(self.before, self.after)
+                captured.graph.launch(stream)
             self.counters.relayed += 1
             return 0
 
         # With shape tensors the relay comes first, so that new addresses need no plain enqueue.
-        cdef bint relay_first = form.relayable and len(form.values) > 0
-        if sightings >= CALLS_FOR_GRAPH and not relay_first and replays.may_capture():
-            return self.capture(form, False, stream)
-        form.misses += COST_OF_CHANGE if changes else 1
+        cdef bint relay_first = signature.relayable and len(signature.values) > 0
+        if misses >= CALLS_FOR_GRAPH and not relay_first and graph_cache.may_capture():
+            return self.enqueue_and_capture(signature, False, stream)
+        signature.misses += COST_OF_CHANGE if changes else 1
         needed = CALLS_FOR_GRAPH if relay_first else CALLS_FOR_RELAY
-        if form.relayable and form.misses >= needed and replays.may_capture():
-            form.misses = 0
-            return self.capture(form, True, stream)
-        return self.serve(self.active, form, stream)
+        if signature.relayable and signature.misses >= needed and graph_cache.may_capture():
+            signature.misses = 0
+            return self.enqueue_and_capture(signature, True, stream)
+        return self.run_uncached(signature, stream)
 
-    cdef bint would_wait(self, Form form, CUstream stream) except -1:
+    cdef bint would_wait(self, CallSignature signature, CUstream stream) except -1:
         """TensorRT's enqueue waits for its stream when a shape tensor's values have changed."""
-        if not form.values:
+        if not signature.values:
             return False
-        unchanged = not self.context_per_graph and self.active.form is form
-        return not (unchanged or query(self.core.device.native, stream))
+        unchanged = not self.context_per_graph and self.active.signature is signature
+        return not (unchanged or query(self.engine.device.native, stream))
 
-    cdef int issue(self, LaneContext context, Form form, CUstream stream) except -1:
-        """Enqueue on a context that has the form's shapes."""
-        self.set_addresses(context, form, False)
-        with self.core.turn, nogil:
-            enqueue(context.native, self.timeline, stream)
-        return 0
-
-    cdef int run_plainly(self, LaneContext context, Form form, CUstream stream) except -1:
-        self.set_shapes(context, form)
-        if form.grows or context.hooks is not None:
-            self.set_allocators(context, form)
+    cdef int enqueue_plainly(
+        self, LaneContext context, CallSignature signature, CUstream stream
+    ) except -1:
+        self.set_shapes(context, signature)
+        if signature.grows or context.hooks is not None:
+            self.set_allocators(context, signature)
             context.hooks.begin([])
         try:
-            self.issue(context, form, stream)
+            self.set_addresses(context, signature, False)
+            self.engine.enqueue(context.native, self.timeline, stream, False)
         finally:
             if context.hooks is not None:
                 context.hooks.finish(self.timeline.end(), None)
                 self.timeline.enter(stream)
         self.counters.enqueued += 1
-        self.core.library.flush_log()
+        self.engine.library.flush_log()
         return 0
 
-    cdef int serve(self, LaneContext context, Form form, CUstream stream) except -1:
-        """Enqueue plainly. An engine that `races` then runs again, as a graph for this call alone.
-        """
-        cdef Replay once
-        self.run_plainly(context, form, stream)
-        if not self.core.races or context.hooks is not None:
-            return 0
-        once = Replay.__new__(Replay)
-        while (outcome := self.record(once, context, form, False)) == PUT_OFF:
-            time.sleep(POLL_SECONDS)
-        if outcome == REFUSED:
-            hopper.warn("in this call, which could not be captured")
-            return 0
-        with nogil:
-            once.graph.launch(stream)
+    cdef int run_uncached(self, CallSignature signature, CUstream stream) except -1:
+        """Serve a call that has no graph in the cache, and gets none."""
+        self.enqueue_plainly(self.active, signature, stream)
+        if self.engine.needs_full_order:
+            self.rerun_in_full_order(self.active, signature, stream)
         return 0
 
-    cdef int capture(self, Form form, bint relay, CUstream stream) except -1:
+    cdef int rerun_in_full_order(
+        self, LaneContext context, CallSignature signature, CUstream stream
+    ) except -1:
+        """Overwrite the results of a plain enqueue with those of a graph for this call alone."""
+        cdef Graph graph
+        cdef vector[void*] addresses
+        cdef TensorBinding* binding
+        cdef size_t index, count = signature.bindings.size()
+        if signature.grows:
+            raise hopper.refusal("the size of an output depends on the data")
+        if self.profiler is None:
+            if not self.engine.capture_now(&graph, context.native, self.timeline):
+                raise hopper.refusal("this call cannot be captured")
+            with nogil:
+                graph.instantiate()
+                graph.launch(stream)
+            return 0
+        addresses.resize(len(self.engine.tensors), self.engine.placeholder.data())
+        for index in range(count):
+            binding = &signature.bindings[index]
+            by_value = binding.placement == VALUES
+            addresses[binding.position] = binding.values if by_value else self.addresses[index]
+        for index, name in enumerate(self.weight_names, count + 1):
+            if self.addresses[index] != NULL:
+                addresses[self.engine.names.index(name)] = self.addresses[index]
+        if self.full_order is None:
+            self.full_order = FullOrderRunner(self.engine)
+        return self.full_order.run(
+            context.native, signature.profile, addresses, &self.timeline, stream
+        )
+
+    cdef int enqueue_and_capture(
+        self, CallSignature signature, bint relay, CUstream stream
+    ) except -1:
         """Serve this call with a plain enqueue, and capture a graph for the later ones.
 
         The enqueue also does the updates that TensorRT puts off after a change of shape, which
         must not end up in the graph.
         """
-        cdef Replay replay = Replay.__new__(Replay)
+        cdef CapturedGraph captured = CapturedGraph.__new__(CapturedGraph)
         cdef LaneContext context = self.active
-        cdef object dropped = replay
+        cdef object dropped = captured
         try:
             if self.context_per_graph:
-                context = self.new_context(form.profile, context.generic)
+                context = self.new_context(signature.profile, context.generic)
                 self.timeline.enter(stream)
-            replay.context, replay.form, replay.generic = context, form, context.generic
-            self.serve(context, form, stream)
-            if self.record(replay, context, form, relay) == CAPTURED:
+            captured.context, captured.signature = context, signature
+            captured.generic = context.generic
+            self.enqueue_plainly(context, signature, stream)
+            if self.capture_graph(captured, context, signature, relay) == CAPTURED:
+                with nogil:
+                    captured.nodes = captured.graph.instantiate()
                 self.counters.captures += 1
-                dropped = self.replays.store(self.key_of(form, relay), replay)
+                dropped = self.graph_cache.store(self.key_of(signature, relay), captured)
+                if self.engine.needs_full_order:
+                    with nogil:
+                        captured.graph.launch(stream)
+            elif self.engine.needs_full_order:
+                self.set_addresses(context, signature, False)
+                self.rerun_in_full_order(context, signature, stream)
         finally:
-            if dropped is replay:
-                self.replays.note_failure()
+            if dropped is captured:
+                self.graph_cache.note_failure()
             if dropped:  # it may be all that holds a context with work queued
                 hand_over(self.timeline.pending(), dropped)
                 self.timeline.enter(stream)
         return 0
 
-    cdef Recording record(
-        self, Replay replay, LaneContext context, Form form, bint relay
+    cdef CaptureResult capture_graph(
+        self, CapturedGraph captured, LaneContext context, CallSignature signature, bint relay
     ) except FAILED:
         """Make the graph of what `context` has just enqueued."""
-        cdef const NativeDevice* device = self.core.device.native
         cdef CUfunction kernel = NULL
-        if in_enqueue():  # no capture can have a turn there
-            return REFUSED
         self.before.clear()
         self.after.clear()
         if relay:
-            kernel = self.core.device.copy_kernel()
+            kernel = self.engine.device.copy_kernel()
             if kernel == NULL:
-                form.relayable = False
+                signature.relayable = False
                 return REFUSED
             if self.relay_memory.data() == NULL:
                 with nogil:
-                    self.relay_memory = Memory.on_device(device, RELAY_BYTES)
-            self.set_addresses(context, form, True)
-            self.plan_copies(form)
-        if not self.core.turn.begin_capture():
-            return PUT_OFF
-        try:
-            # CUDA refuses a device-wide wait during any capture. Holding the GIL keeps the other
-            # Python threads from beginning one.
-            if self.core.device.waits:
-                return PUT_OFF
-            if not replay.graph.capture(
-                device, context.native, self.timeline, kernel, self.before, self.after
-            ):
-                logger.info("the engine could not be captured, so the call was enqueued plainly")
-                return REFUSED
-            if self.core.races:
-                self.core.device.order_fully(replay.graph.handle())
-            with nogil:
-                replay.nodes = replay.graph.instantiate()
-        finally:
-            self.core.turn.end_capture()
-        return CAPTURED
+                    self.relay_memory = Memory.on_device(self.engine.device.native, RELAY_BYTES)
+            self.set_addresses(context, signature, True)
+            self.plan_copies(signature)
+        return self.engine.capture(
+            &captured.graph, context.native, self.timeline, kernel, self.before, self.after
+        )
 
-    cdef int plan_copies(self, Form form) except -1:
+    cdef int plan_copies(self, CallSignature signature) except -1:
         """The copies between the call's addresses and the relay's own."""
-        cdef Slot* slot
+        cdef TensorBinding* binding
         cdef size_t index
         self.before.clear()
         self.after.clear()
-        for index in range(form.slots.size()):
-            slot = &form.slots[index]
-            own = self.relay_memory.data() + slot.relay_offset
-            if index < form.input_count:
-                self.before.add(own, self.addresses[index], slot.size)
+        for index in range(signature.bindings.size()):
+            binding = &signature.bindings[index]
+            own = self.relay_memory.data() + binding.relay_offset
+            if index < signature.input_count:
+                self.before.add(own, self.addresses[index], binding.size)
             else:
-                self.after.add(self.addresses[index], own, slot.size)
+                self.after.add(self.addresses[index], own, binding.size)
         return 0

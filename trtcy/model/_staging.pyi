@@ -1,11 +1,19 @@
 from typing import final
 
-from trtcy.arrays._view import View
-from trtcy.model._form import Form
+from trtcy.arrays._view import ArrayView
+from trtcy.model._signature import CallSignature
 
 @final
-class Upload: ...
+class UploadBlock: ...
 
 @final
-class Staging:
-    def deliver(self, form: Form, views: list[View]) -> None: ...
+class StagingBuffers:
+    def deliver(self, signature: CallSignature, views: list[ArrayView]) -> None: ...
+
+@final
+class SlotTransfers:
+    def __new__(cls, first: SlotTransfers | None) -> SlotTransfers: ...
+    def memory(self) -> tuple[int, int]: ...
+
+@final
+class ScratchMemory: ...

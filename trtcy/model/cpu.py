@@ -9,33 +9,38 @@ from typing import Any
 import numpy
 
 from trtcy import forking, profiles
-from trtcy.arrays._order import claim_targets
-from trtcy.arrays._view import View
+from trtcy.arrays._transfers import track_targets
+from trtcy.arrays._view import ArrayView
 from trtcy.arrays.libraries import HOST
 from trtcy.builder.source import OnnxModel
-from trtcy.driver._watcher import settle_aside
-from trtcy.driver._work import Work
+from trtcy.driver._pending import PendingOp, wait_on_thread
 from trtcy.errors import BuildError, ShapeError
-from trtcy.model._runner import Counters, Runner
-from trtcy.model._seat import Seat
-from trtcy.model.weights import Weights
+from trtcy.model._call import CallCounters, Executor, InflightSlot
+from trtcy.model.weights import Weights, WeightSource, revise_graph
 from trtcy.values import TensorInfo
 
 Evaluate = Callable[[None, dict[str, Any]], Sequence[Any]]
 
 
-class CpuRunner(Runner):
+class CpuExecutor(Executor):
     """Through ONNX Runtime, or through `onnx.reference` where that is absent."""
 
+    weights: Weights
+
     def __init__(
-        self, weights: Weights, inputs: tuple[TensorInfo, ...], counters: Counters
+        self,
+        weights: Weights,
+        inputs: tuple[TensorInfo, ...],
+        counters: CallCounters,
+        refittable: bool,
     ) -> None:
         model, self.weights = weights.graph, weights
         assert model is not None
         super().__init__(inputs, model.outputs, HOST, counters)
+        self._refittable = refittable
         self._evaluate: Evaluate | None = None
         self._prepare()
-        forking.reset_in_child(self, CpuRunner._after_fork)
+        forking.reset_in_child(self, CpuExecutor._after_fork)
 
     def _prepare(self) -> Evaluate:
         model = self.weights.graph
@@ -54,11 +59,16 @@ class CpuRunner(Runner):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._evaluate))
         self._evaluate = None
 
-    def run(self, inputs: list[View], targets: list[View | None] | None, lead: View) -> list[Any]:
+    def run(
+        self,
+        inputs: list[ArrayView],
+        targets: list[ArrayView | None] | None,
+        result_like: ArrayView,
+    ) -> list[Any]:
         values = self._compute(self._feed(inputs), targets)
         results = []
         for value, target in zip(values, targets or [None] * len(values), strict=True):
-            library = (target or lead).kind.library
+            library = (target or result_like).kind.library
             results.append(library.from_numpy(value))
             if target is not None:
                 library.assign(target.array, results[-1])
@@ -67,11 +77,15 @@ class CpuRunner(Runner):
         return results
 
     def start(
-        self, inputs: list[View], targets: list[View | None] | None, lead: View, seat: Seat
-    ) -> list[Any]:
+        self,
+        inputs: list[ArrayView],
+        targets: list[ArrayView | None] | None,
+        result_like: ArrayView,
+        slot: InflightSlot,
+    ) -> list[Any] | None:
         given = targets or [None] * len(self.outputs)
         if not all(target.contiguous for target in given if target):
-            return super().start(inputs, targets, lead, seat)
+            return super().start(inputs, targets, result_like, slot)
         # Libraries keep modes for each thread, so the other thread sees only NumPy arrays.
         feed = {name: array.copy() for name, array in self._feed(inputs).items()}
         aliases = [each and each.kind.library.to_numpy(each.array, each.dtype) for each in given]
@@ -80,19 +94,23 @@ class CpuRunner(Runner):
         def finish() -> None:
             for index, value in enumerate(self._compute(feed, targets)):
                 if (alias := aliases[index]) is None:
-                    results[index] = lead.kind.library.from_numpy(value)
+                    results[index] = result_like.kind.library.from_numpy(value)
                 else:
                     numpy.copyto(alias, value)
 
         for target in filter(None, given):
             target.kind.library.note_write(target.array)
-        work = Work(finish)
-        claim_targets(work, targets)
-        seat.work = work
-        settle_aside(work)
+        work = PendingOp(finish)
+        track_targets(work, targets)
+        slot.work = work
+        wait_on_thread(work)
         return results
 
-    def _feed(self, inputs: list[View]) -> dict[str, Any]:
+    def refit(self, weights: WeightSource, partial: bool) -> Executor:
+        revised = revise_graph(self.weights, weights, partial, self._refittable)
+        return CpuExecutor(revised, self.inputs, self.counters, self._refittable)
+
+    def _feed(self, inputs: list[ArrayView]) -> dict[str, Any]:
         shapes = [view.shape for view in inputs]
         profiles.check_shapes(self.inputs, shapes)
         feed = {
@@ -107,7 +125,7 @@ class CpuRunner(Runner):
             profiles.choose(self.inputs, extents)
         return feed
 
-    def _compute(self, feed: dict[str, Any], targets: list[View | None] | None) -> list[Any]:
+    def _compute(self, feed: dict[str, Any], targets: list[ArrayView | None] | None) -> list[Any]:
         evaluate = self._evaluate or self._prepare()
         try:
             values = evaluate(None, feed)
@@ -129,11 +147,9 @@ def _session(model: OnnxModel, arrays: Mapping[str, Any]) -> Evaluate:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # its errors come as exceptions too
     source = model.content.data
-    if arrays or model.side_files:
-        from trtcy.builder.weights import OnnxWeights
-
-        # Given a path, it would map the side files, and so follow every later change to them.
-        graph = OnnxWeights(model)
+    if arrays or model.external_files:
+        # Given a path, it would map the external data, and so follow every later change to it.
+        graph = model.decode()
         buffers = graph.load_into_buffers(arrays)
         options.add_external_initializers_from_files_in_memory(
             list(buffers), list(buffers.values()), list(map(len, buffers.values()))
@@ -150,9 +166,7 @@ def _session(model: OnnxModel, arrays: Mapping[str, Any]) -> Evaluate:
 def _reference(model: OnnxModel, arrays: Mapping[str, Any]) -> Evaluate:
     from onnx.reference import ReferenceEvaluator
 
-    from trtcy.builder.weights import OnnxWeights
-
-    graph = OnnxWeights(model)
+    graph = model.decode()
     graph.replace(arrays)
-    graph.load_side_files()
+    graph.load_external_data()
     return ReferenceEvaluator(graph.proto).run  # type: ignore[return-value]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any, Self
 
 from trtcy import forking
-from trtcy.driver._work import Work
+from trtcy.driver._pending import PendingOp
 from trtcy.errors import ConcurrencyError
 
 logger = logging.getLogger("trtcy")
@@ -21,7 +21,7 @@ class Future(concurrent.futures.Future[Any]):
     cancelled. An error that nobody asks for is logged.
     """
 
-    _work: Work | None = None
+    _work: PendingOp | None = None
     _unseen: BaseException | None = None
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class Future(concurrent.futures.Future[Any]):
             super().__init__()
             self.set_exception(forking.left_in_parent("this batch"))
 
-    def _follow(self, work: Work, results: list[Any], cancellable: bool) -> None:
+    def _follow(self, work: PendingOp, results: list[Any], cancellable: bool) -> None:
         def resolve(error: BaseException | None) -> None:
             self._work = None
             if cancellable and not self.set_running_or_notify_cancel():

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from trtcy.arrays._view import View
+from trtcy.arrays._view import ArrayView
 from trtcy.values import AlgorithmIOInfo, Shape
 
 
@@ -51,11 +51,11 @@ class Layout:
         self.size = max(width * math.prod(counts), *extents) if self._pieces else 0
         self._padded = self.size != math.prod(shape)
 
-    def empty(self, like: View) -> Any:
+    def empty(self, like: ArrayView) -> Any:
         """An uninitialized, packed array of the same kind, on the same device."""
         return like.kind.library.allocator((self.size,), like.dtype, like.device)()
 
-    def pack(self, source: View) -> Any:
+    def pack(self, source: ArrayView) -> Any:
         """A packed copy of a contiguous array. TensorRT needs its padding to be zero."""
         library, packed = source.kind.library, self.empty(source)
         if self._padded:
@@ -67,7 +67,7 @@ class Layout:
             )
         return packed
 
-    def unpack(self, packed: Any, target: View) -> None:
+    def unpack(self, packed: Any, target: ArrayView) -> None:
         """Copy a packed array into a contiguous one."""
         library = target.kind.library
         for piece in self._pieces:

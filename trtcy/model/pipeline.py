@@ -1,4 +1,4 @@
-"""Bounds a model's batches in flight, by giving each a seat."""
+"""Bounds a model's batches in flight, by giving each a slot."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -6,38 +6,37 @@ from typing import Any
 
 from trtcy import forking
 from trtcy.abi._process import is_alive
-from trtcy.driver._patience import BoundedLock
-from trtcy.driver._watcher import watch
-from trtcy.driver._work import Work
+from trtcy.driver._locks import BoundedLock
+from trtcy.driver._pending import PendingOp, watch
 from trtcy.errors import ClosedError, ConcurrencyError
-from trtcy.model._seat import Seat
+from trtcy.model._call import InflightSlot
 from trtcy.model.futures import Future
 
 DEPTH = 4  # a batch each for staging, upload, compute and download
 
 
 class Pipeline:
-    """The seats of one model, which outlast any one engine."""
+    """The slots of one model, which outlast any one engine."""
 
     _inherited: tuple[object, ...] = ()
 
     def __init__(self) -> None:
-        # Held for a whole submission. Its holder needs no other thread to free a seat.
+        # Held for a whole submission. Its holder needs no other thread to free a slot.
         self._lock = BoundedLock(threading.RLock())
         self._submitting = self._closed = False
-        self._seats: list[Seat] = []
-        self._open: list[Work] = []  # not known to be complete, the oldest first
+        self._slots: list[InflightSlot] = []
+        self._open: list[PendingOp] = []  # not known to be complete, the oldest first
         forking.reset_in_child(self, Pipeline._after_fork)
 
     def _after_fork(self) -> None:
-        """The batches in flight end only in the parent, so the child starts with free seats."""
+        """The batches in flight end only in the parent, so the child starts with free slots."""
         self._lock = BoundedLock(threading.RLock())
-        # Kept for their claims, which refuse the child the arrays that they were filling.
-        self._inherited = (self._inherited, self._seats, self._open)
-        self._submitting, self._seats, self._open = False, [], []
+        # Kept for their tracked ranges, which refuse the child the arrays that they were filling.
+        self._inherited = (self._inherited, self._slots, self._open)
+        self._submitting, self._slots, self._open = False, [], []
 
-    def submit(self, start: Callable[[Seat], list[Any]], cancellable: bool) -> Future:
-        """Run `start` on a free seat. What it raises goes into the future."""
+    def submit(self, start: Callable[[InflightSlot], list[Any]], cancellable: bool) -> Future:
+        """Run `start` on a free slot. What it raises goes into the future."""
         future = Future()
         with self._lock:
             if self._closed:
@@ -46,44 +45,44 @@ class Pipeline:
                 raise ConcurrencyError("a profiler cannot submit to the model that is calling it")
             self._submitting = True
             try:
-                seat = self._take()
-                results = start(seat)
+                slot = self._take()
+                results = start(slot)
             except Exception as error:
                 future._fail(error)
                 return future
             finally:
                 self._submitting = False
-            assert seat.work is not None
-            future._follow(work := seat.work, results, cancellable)
+            assert slot.work is not None
+            future._follow(work := slot.work, results, cancellable)
             self._open = [*(each for each in self._open if not each.completed), work]
         watch(work)
         return future
 
-    def _take(self) -> Seat:
-        """The first free seat, so that few are used where few are needed."""
+    def _take(self) -> InflightSlot:
+        """The first free slot, so that few are used where few are needed."""
         while True:
-            for seat in self._seats:
-                if seat.work is None or seat.work.settled:
-                    return seat
-            if len(self._seats) < DEPTH:
-                self._seats.append(Seat(self._seats[0] if self._seats else None))
+            for slot in self._slots:
+                if slot.work is None or slot.work.finished:
+                    return slot
+            if len(self._slots) < DEPTH:
+                self._slots.append(InflightSlot(self._slots[0] if self._slots else None))
                 continue
-            busy = [seat.work for seat in self._seats if seat.work is not None]
-            oldest = next((work for work in self._open if not work.settled), busy[0])
-            next((work for work in busy if work.ready()), oldest).settle()
+            busy = [slot.work for slot in self._slots if slot.work is not None]
+            oldest = next((work for work in self._open if not work.finished), busy[0])
+            next((work for work in busy if work.ready()), oldest).wait()
 
     def memory(self) -> tuple[int, int]:
         """The device bytes and the pinned bytes held."""
-        held = [seat.memory() for seat in self._seats]
+        held = [slot.transfers.memory() for slot in self._slots if slot.transfers is not None]
         return sum(device for device, _ in held), sum(pinned for _, pinned in held)
 
     def close(self) -> None:
-        """Complete the batches in flight, and free the seats."""
+        """Complete the batches in flight, and free the slots."""
         if not is_alive():
             return
         with self._lock:
             self._closed = True
-            pending, self._open, self._seats = self._open, [], []
+            pending, self._open, self._slots = self._open, [], []
         for work in pending:
             work.complete()
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from trtcy.builder.source import OnnxModel
 from trtcy.errors import ArgumentError, LibraryError, UnsupportedError
 from trtcy.model.weights import Weights, WeightSource, admit, check_shape, is_constant
-from trtcy.runtime._core import Core
-from trtcy.runtime._engine import Engine, core_of
-from trtcy.runtime._refit import Refit
+from trtcy.runtime._handle import EngineHandle
+from trtcy.runtime._refit import NativeRefitter
+from trtcy.runtime.engine import Engine, handle_of
 from trtcy.values import Shape, TensorInfo
 
 if TYPE_CHECKING:
-    from trtcy.builder.weights import OnnxWeights
+    from trtcy.graph.decoded import DecodedModel
 
 
 class Refitter:
@@ -24,13 +24,13 @@ class Refitter:
     def __init__(self, engine: Engine) -> None:
         if not isinstance(engine, Engine):
             raise ArgumentError(f"Refitter takes an Engine, such as model.engine, not {engine!r}")
-        _require_refittable(core_of(engine))
+        _require_refittable(handle_of(engine))
         self._engine = engine
 
     @property
     def weights(self) -> dict[str, TensorInfo]:
         """What can be replaced, by name. A shape is flat where the plan does not tell it."""
-        return _Survey(core_of(self._engine)).known
+        return _Inventory(handle_of(self._engine)).known
 
     def refit(self, weights: WeightSource, *, partial: bool = False) -> None:
         """Replace the weights, after waiting for the GPU. A refused refit changes nothing.
@@ -43,48 +43,52 @@ class Refitter:
         partial
             Keep the present values of the weights that a dict leaves out.
         """
-        refit(core_of(self._engine), weights, partial)
+        refit(handle_of(self._engine), weights, partial)
 
 
-def refit(core: Core, source: WeightSource, partial: bool) -> None:
+def refit(handle: EngineHandle, source: WeightSource, partial: bool) -> None:
     """As `Refitter.refit`."""
-    _require_refittable(core)
-    with core.refit_lock:
-        survey = _Survey(core)
+    _require_refittable(handle)
+    with handle.refitter_lock:
+        inventory = _Inventory(handle)
         if isinstance(source, Mapping):
-            arrays = admit(source, survey.known, survey.required(partial), survey.shapes_of)
-            whole = survey.present.with_arrays(arrays)
-            _apply(survey, whole, Weights(arrays=arrays), survey.graph)
+            arrays = admit(
+                source, inventory.known, inventory.required(partial), inventory.shapes_of
+            )
+            whole = inventory.present.with_arrays(arrays)
+            _apply(inventory, whole, Weights(arrays=arrays), inventory.graph)
             return
         new = Weights(OnnxModel.open(source), True)
         graph = new.decode()
         for name, tensor in graph.tensors.items() if graph else ():
-            if name in survey.known:
-                check_shape(survey.known[name], tensor.shape or (), survey.shapes_of(name))
-        _apply(survey, new, new, graph)
+            if name in inventory.known:
+                check_shape(inventory.known[name], tensor.shape or (), inventory.shapes_of(name))
+        _apply(inventory, new, new, graph)
 
 
-def restore(core: Core, weights: Weights) -> None:
+def restore(handle: EngineHandle, weights: Weights) -> None:
     """Give a new engine the weights of the one that it stands in for."""
-    core.weights = Weights(weights.graph)
+    handle.weights = Weights(weights.graph)
     if not weights:
         return
-    survey = _Survey(core)
+    inventory = _Inventory(handle)
     # Weights that were given before there was an engine to ask may have been folded away.
-    folded = weights.arrays.keys() - survey.known.keys()
-    if folded and (graph := weights.decode()):  # another copy, as reading takes in the side files
+    folded = weights.arrays.keys() - inventory.known.keys()
+    if folded and (
+        graph := weights.decode()
+    ):  # another copy, as reading takes in the external data files
         for name, built in graph.read(folded).items():
             if built.tobytes() != weights.arrays[name].tobytes():
                 raise UnsupportedError(f"TensorRT cannot refit {name!r}; give it its old values")
-    _apply(survey, weights, weights, survey.graph)
+    _apply(inventory, weights, weights, inventory.graph)
 
 
-class _Survey:
+class _Inventory:
     """What is known of an engine's weights, from TensorRT, its plan and any ONNX model."""
 
-    def __init__(self, core: Core) -> None:
-        self.core, self.staging = core, Refit(core)
-        self.present: Weights = core.weights if core.weights is not None else Weights()
+    def __init__(self, handle: EngineHandle) -> None:
+        self.handle, self.staging = handle, NativeRefitter(handle)
+        self.present: Weights = handle.weights if handle.weights is not None else Weights()
         self.graph = graph = self.present.decode()
         self._declared = graph.tensors if graph else {}
         self.own = self.staging.prototypes()
@@ -99,12 +103,12 @@ class _Survey:
         if name in self._declared:
             return [self._declared[name].shape or ()]
         earlier = self.present.arrays.get(name)
-        return self.core.note.shapes(name) or (
+        return self.handle.note.shapes(name) or (
             [earlier.shape] if earlier is not None and earlier.ndim > 1 else []
         )
 
     def required(self, partial: bool) -> list[str]:
-        if self.core.gate.obstacle is not None and self.present.graph is None:
+        if self.handle.refit_lock.obstacle is not None and self.present.graph is None:
             return list(self.own)  # it has no present ones to keep
         names = self.known.keys() & self._declared if self._declared else self.known
         return (
@@ -112,13 +116,17 @@ class _Survey:
         )
 
 
-def _apply(survey: _Survey, whole: Weights, change: Weights, graph: "OnnxWeights | None") -> None:
+def _apply(
+    inventory: _Inventory, whole: Weights, change: Weights, graph: "DecodedModel | None"
+) -> None:
     """Make `whole` the engine's weights. It has them already, but for `change`.
 
     `graph` is `whole.graph`, decoded, and is used up.
     """
-    core, staging, own = survey.core, survey.staging, survey.own
-    from_graph = change.is_new_graph or core.gate.obstacle or change.arrays.keys() - own.keys()
+    handle, staging, own = inventory.handle, inventory.staging, inventory.own
+    from_graph = (
+        change.is_new_graph or handle.refit_lock.obstacle or change.arrays.keys() - own.keys()
+    )
     if not (from_graph and graph):
         for name, array in change.arrays.items():
             staging.stage(name, array)
@@ -134,33 +142,35 @@ def _apply(survey: _Survey, whole: Weights, change: Weights, graph: "OnnxWeights
             f"TensorRT has fused these weights with {missing}, and needs those too; "
             "a refit from the ONNX model gives them all"
         )
-    with core.gate:
+    with handle.refit_lock:
         staging.commit(whole)
-        if read is not None and read.side_files:
-            # TensorRT maps the side files, so it may have read them as late as this.
-            core.gate.obstacle = (
-                "a side file changed during a refit; refit again from an ONNX model"
+        if read is not None and read.external_files:
+            # TensorRT maps the external data files, so it may have read them as late as this.
+            handle.refit_lock.obstacle = (
+                "an external data file changed during a refit; refit again from an ONNX model"
             )
             read.require_unchanged()
-            core.gate.obstacle = None
+            handle.refit_lock.obstacle = None
 
 
 def _stage_graph(
-    staging: Refit, graph: "OnnxWeights", whole: Weights, own: Mapping[str, object]
+    staging: NativeRefitter, graph: "DecodedModel", whole: Weights, own: Mapping[str, object]
 ) -> None:
     graph.replace({name: array for name, array in whole.arrays.items() if name not in own})
+    lacking = [name for name in own if name not in graph.tensors][:8]
+    # As the builder saw it, so that the parser names its own weights alike. None depends on a rank.
+    data, _ = graph.legalize({tensor.name: 0 for tensor in graph.model.inputs}, "fp32")
     try:
-        staging.stage_onnx(graph.for_tensorrt(), graph.model.content.path)
+        staging.stage_onnx(data, graph.model.content.path)
     except LibraryError as error:
-        lacking = [name for name in own if name not in graph.tensors][:8]
         raise ArgumentError(
             f"{graph.model.label} does not have the graph that the engine was built from. "
             f"It has no initializers named {lacking}, and TensorRT says: {error}"
         ) from None
 
 
-def _require_refittable(core: Core) -> None:
-    if not core.refittable:
+def _require_refittable(handle: EngineHandle) -> None:
+    if not handle.refittable:
         raise UnsupportedError(
             "the engine was not built to be refitted; give refit=True to build or load"
         )

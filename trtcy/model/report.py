@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from trtcy.model._runner import Counters
+from trtcy.model._call import CallCounters
 
 Held = tuple[int, int, int, int]  # lanes, graphs, device bytes and pinned bytes
 
@@ -47,7 +47,7 @@ class Report:
         return self.replayed + self.relayed + self.enqueued + self.on_cpu
 
 
-def count(counters: Counters, held: Iterable[Held]) -> list[int]:
+def count(counters: CallCounters, held: Iterable[Held]) -> list[int]:
     """The fields of a `Report`."""
     calls = counters.replayed, counters.relayed, counters.enqueued, counters.on_cpu
     totals = map(sum, zip((0, 0, 0, 0), *held, strict=True))

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from trtcy import dtypes
-from trtcy.arrays._foreign import host_copy
+from trtcy.arrays._transfers import host_copy
 from trtcy.arrays.borrow import Array
 from trtcy.builder.source import OnnxModel, OnnxSource
 from trtcy.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from trtcy.values import Shape, TensorInfo
 
 if TYPE_CHECKING:
-    from trtcy.builder.weights import OnnxWeights
+    from trtcy.graph.decoded import DecodedModel
 
 WeightSource: TypeAlias = "Mapping[str, Any] | OnnxSource"
 
@@ -37,11 +37,9 @@ class Weights:
         """Whether they differ from those of the build."""
         return self.is_new_graph or bool(self.arrays)
 
-    def decode(self) -> "OnnxWeights | None":
+    def decode(self) -> "DecodedModel | None":
         """`graph`, to look into."""
-        from trtcy.builder.weights import OnnxWeights
-
-        return None if self.graph is None else OnnxWeights(self.graph)
+        return None if self.graph is None else self.graph.decode()
 
     def with_arrays(self, arrays: Mapping[str, Array]) -> "Weights":
         """These, and over them some more."""
@@ -91,15 +89,15 @@ def is_constant(weight: TensorInfo) -> bool:
     return math.prod(weight.shape or ()) == 1 and _CONSTANT.fullmatch(weight.name) is not None
 
 
-def revise_graph(present: Weights, source: WeightSource, partial: bool) -> Weights:
+def revise_graph(present: Weights, source: WeightSource, partial: bool, allowed: bool) -> Weights:
     """New weights for a model that has no engine to ask: on the CPU, or before its first build."""
-    from trtcy.builder.weights import OnnxWeights
-
+    if not allowed:
+        raise UnsupportedError("the model was not loaded to be refitted; give refit=True")
     graph = present.decode()
     assert graph is not None
     known = {name: each for name, each in graph.tensors.items() if each.dtype.kind not in "biu"}
     if not isinstance(source, Mapping):
-        source, partial = OnnxWeights(OnnxModel.open(source)).read(known), False
+        source, partial = OnnxModel.open(source).decode().read(known), False
     required = () if partial else (name for name, each in known.items() if not is_constant(each))
     arrays = admit(source, graph.tensors, required, lambda name: [graph.tensors[name].shape or ()])
     return present.with_arrays(arrays)

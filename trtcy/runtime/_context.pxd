@@ -1,11 +1,10 @@
-from trtcy.runtime._core cimport Core
-from trtcy.runtime._guard cimport Guard
-from trtcy.runtime._state cimport State
+from trtcy.runtime._handle cimport EngineHandle
+from trtcy.runtime._state cimport ContextLock, ContextState
 
 
 cdef class ExecutionContext:
-    cdef Guard guard
-    cdef State state  # None once closed; used only within the guard
+    cdef ContextLock lock
+    cdef ContextState state  # None once closed; used only within the lock
     cdef object _engine
     cdef object __weakref__
 
@@ -13,4 +12,4 @@ cdef class ExecutionContext:
     cdef int _run(self, object stream, bint synchronous) except -1
 
 
-cdef ExecutionContext new_context(object engine, Core core, object strategy)
+cpdef ExecutionContext new_context(object owner, EngineHandle engine, object strategy)

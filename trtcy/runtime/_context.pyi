@@ -3,7 +3,8 @@ from typing import Any, Self, SupportsIndex, final
 
 from trtcy.driver._stream import Event, _AnyStream
 from trtcy.enums import Verbosity
-from trtcy.runtime._engine import Engine
+from trtcy.runtime._handle import EngineHandle
+from trtcy.runtime.engine import Engine
 from trtcy.runtime.protocols import (
     DebugListener,
     ErrorRecorder,
@@ -81,3 +82,5 @@ class ExecutionContext:
     def close(self) -> None: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
+
+def new_context(owner: Engine, engine: EngineHandle, strategy: str) -> ExecutionContext: ...

@@ -1,6 +1,7 @@
 from typing import Literal, Self, TypeAlias, final
 
 from trtcy.runtime._context import ExecutionContext
+from trtcy.runtime._handle import EngineHandle
 from trtcy.runtime.layers import EngineLayer
 from trtcy.runtime.protocols import ErrorRecorder
 from trtcy.runtime.snapshots import RecordedErrors
@@ -20,3 +21,5 @@ class EngineInspector:
     def close(self) -> None: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
+
+def new_inspector(engine: EngineHandle, context: ExecutionContext | None) -> EngineInspector: ...

@@ -4,14 +4,13 @@ cimport cython
 from libcpp.string cimport string
 
 from trtcy.abi._process cimport process
-from trtcy.runtime._binding cimport Binding
-from trtcy.runtime._state cimport State
-from trtcy.runtime._survey cimport try_inference
+from trtcy.runtime._bindings cimport ContextBinding
+from trtcy.runtime._state cimport ContextState, try_inference
 
 import operator
 import threading
 
-from trtcy.driver._patience import BoundedLock
+from trtcy.driver._locks import BoundedLock
 from trtcy.errors import ArgumentError, ClosedError
 from trtcy.runtime import layers
 
@@ -31,13 +30,13 @@ cdef class EngineInspector:
     def __dealloc__(self) -> None:
         self._native.reset()  # before the context that it borrows
 
-    cdef Core _open(self):
-        if self._core is None:
+    cdef EngineHandle _open(self):
+        if self._engine is None:
             raise ClosedError("the inspector is closed")
         process().require_unforked()
         if self._context is not None:
-            self._context.guard.refuse_callback()  # before it could wait for this inspector's lock
-        return self._core
+            self._context.lock.refuse_callback()  # before it could wait for this inspector's lock
+        return self._engine
 
     @property
     def execution_context(self):
@@ -58,13 +57,13 @@ cdef class EngineInspector:
     cdef int _attach(self, ExecutionContext context) except -1:
         cdef IExecutionContext native
         with self._lock:
-            core = self._open()
+            engine = self._open()
             _hold(context)
             try:
                 if context is not None:
-                    if not context.guard.is_open:
+                    if not context.lock.is_open:
                         raise ClosedError("the execution context is closed")
-                    if context.state.core is not core:
+                    if context.state.engine is not engine:
                         raise ArgumentError("the context belongs to another engine")
                     native = context.state.native
                 self._native.setExecutionContext(native)
@@ -97,14 +96,14 @@ cdef class EngineInspector:
 
         The engine's inputs and outputs have the shapes of the attached context, once it has them.
         """
-        cdef Core core = self._open()
+        cdef EngineHandle engine = self._open()
         cdef dict tensors = {}
-        report = "" if core.verbosity == "none" else self._text(-1, "json", tensors)
-        return layers.parse(report, core.engine.getNbLayers(), core.verbosity, tensors)
+        report = "" if engine.verbosity == "none" else self._text(-1, "json", tensors)
+        return layers.parse(report, engine.native.getNbLayers(), engine.verbosity, tensors)
 
     def get_layer_information(self, index: int, format: str = "oneline") -> str:
         """One layer, as `"oneline"` text or as `"json"`."""
-        count = self._open().engine.getNbLayers()
+        count = self._open().native.getNbLayers()
         if not 0 <= operator.index(index) < count:
             raise IndexError(f"no layer {index}: the engine has {count}")
         return self._text(operator.index(index), format, None)
@@ -115,11 +114,11 @@ cdef class EngineInspector:
 
     cdef str _text(self, int layer, object format, dict tensors):
         """Also puts the context's tensors into `tensors`, as they were at the same moment."""
-        cdef Core core = self._open()
+        cdef EngineHandle engine = self._open()
         cdef string text
         if format not in _FORMATS:
             raise ArgumentError(f"format is one of {_FORMATS}, not {format!r}")
-        cdef int number = core.library.table.number("LayerInformationFormat", format)
+        cdef int number = engine.library.table.number("LayerInformationFormat", format)
         try:
             with self._lock:
                 self._open()
@@ -135,20 +134,20 @@ cdef class EngineInspector:
                 finally:
                     _release(self._context)
         finally:
-            core.library.flush_log()
+            engine.library.flush_log()
             self._recorder.flush()
         return text.decode("utf-8", "replace")
 
     def close(self) -> None:
         """Free the inspector, and let go of its engine and context."""
-        if self._core is None:
+        if self._engine is None:
             return
         if not process().alive():  # its lock may have been held at the fork
-            self._core = None
+            self._engine = None
             return
         self._open()
         with self._lock:
-            self._core = None
+            self._engine = None
             self._native.reset()
             self._attached.reset()
             self._context = self._recorder.user = None
@@ -160,22 +159,22 @@ cdef class EngineInspector:
         self.close()
 
     def __repr__(self) -> str:
-        if self._core is None:
+        if self._engine is None:
             return "<EngineInspector, closed>"
-        return f"<EngineInspector of {self._core.engine.getNbLayers()} layers>"
+        return f"<EngineInspector of {self._engine.native.getNbLayers()} layers>"
 
 
 cdef int _hold(ExecutionContext context) except -1:
-    return 0 if context is None else context.guard.wait()
+    return 0 if context is None else context.lock.wait()
 
 
 cdef void _release(ExecutionContext context) noexcept:
     if context is not None:
-        context.guard.lock.unlock()
+        context.lock.mutex.unlock()
 
 
-cdef int _describe(State state, dict tensors) except -1:
-    cdef Binding binding
+cdef int _describe(ContextState state, dict tensors) except -1:
+    cdef ContextBinding binding
     if state is None or not try_inference(state):
         return 0
     for binding in state.tensors.bindings:
@@ -184,14 +183,14 @@ cdef int _describe(State state, dict tensors) except -1:
     return 0
 
 
-cdef EngineInspector new_inspector(Core core, object context):
+cpdef EngineInspector new_inspector(EngineHandle engine, object context):
     cdef EngineInspector inspector = EngineInspector.__new__(EngineInspector)
     with nogil:
-        inspector._native = core.engine.createEngineInspector()
-    inspector._recorder = Recorder(core.library)
+        inspector._native = engine.native.createEngineInspector()
+    inspector._recorder = ErrorCollector(engine.library)
     inspector._native.setErrorRecorder(inspector._recorder.native)
     inspector._lock = BoundedLock(threading.Lock())
-    inspector._core = core
+    inspector._engine = engine
     if context is not None:
         inspector.execution_context = context
     return inspector

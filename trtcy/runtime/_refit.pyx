@@ -4,8 +4,8 @@ cimport cython
 from NvInferRuntime cimport IRefitter, Weights
 from NvOnnxParser cimport IParserRefitter
 
-from trtcy.arrays._view cimport View, view_of
-from trtcy.runtime._core cimport Core
+from trtcy.arrays._view cimport ArrayView, view_of
+from trtcy.runtime._handle cimport EngineHandle
 
 import os
 
@@ -13,22 +13,22 @@ from trtcy import dtypes
 
 
 @cython.final
-cdef class Refit:
-    """Refit(core)
+cdef class NativeRefitter:
+    """NativeRefitter(engine)
 
     One refit. Nothing changes before `commit`.
     """
 
-    cdef Core core
+    cdef EngineHandle engine
     cdef IRefitter native
     # What TensorRT borrows until then:
     cdef IParserRefitter parser
     cdef list held
 
-    def __cinit__(self, Core core not None):
-        self.core, self.held = core, []
+    def __cinit__(self, EngineHandle engine not None):
+        self.engine, self.held = engine, []
         with nogil:
-            self.native = IRefitter.createInferRefitter(core.engine)
+            self.native = IRefitter.createInferRefitter(engine.native)
 
     def prototypes(self) -> dict:
         """The dtype and the number of elements of each weight that can be replaced."""
@@ -36,7 +36,7 @@ cdef class Refit:
         found = {}
         for name in self.native.getAllWeights():
             weights = self.native.getWeightsPrototype(name.c_str())
-            dtype = dtypes.from_tensorrt(self.core.library.table.member("DataType", weights.type))
+            dtype = dtypes.from_tensorrt(self.engine.library.table.member("DataType", weights.type))
             found[name.decode("utf-8", "surrogateescape")] = dtype, weights.count
         return found
 
@@ -46,7 +46,7 @@ cdef class Refit:
 
     def stage(self, str name not None, array) -> None:
         """Take a weight from a contiguous NumPy array of its type and size."""
-        cdef View view = view_of(array, name)
+        cdef ArrayView view = view_of(array, name)
         cdef bytes key = name.encode("utf-8", "surrogateescape")
         cdef Weights weights = self.native.getWeightsPrototype(key)
         weights.values = view.data
@@ -54,14 +54,14 @@ cdef class Refit:
         self.native.setNamedWeights(key, weights)
 
     def stage_onnx(self, bytes model not None, path) -> None:
-        """Take every weight from an ONNX model, whose side files are sought beside `path`."""
+        """Take every weight from an ONNX model, whose external data lies beside `path`."""
         cdef bytes encoded = None if path is None else os.fsencode(path)
         cdef const char* location = NULL
         cdef const char* data = model
         cdef size_t size = len(model)
         if encoded is not None:
             location = encoded
-        library = self.core.library
+        library = self.engine.library
         entry = library.parser_entry("createNvOnnxParserRefitter_INTERNAL")
         self.parser = IParserRefitter.createParserRefitter(
             self.native, entry, library.table.parser_version
@@ -74,20 +74,22 @@ cdef class Refit:
             library.flush_log()
 
     def commit(self, weights) -> None:
-        """Wait for the GPU, and apply what is staged. The caller holds the engine's gate.
+        """Wait for the GPU, and apply what is staged. The caller holds the engine's refit lock.
 
         `weights` is noted here, where Ctrl-C cannot come between the two.
         """
-        gate = self.core.gate
-        with self.core.commit_lock:
-            self.core.device.synchronize()
-            gate.obstacle = "a refit of this engine failed halfway; refit it with all its weights"
-            self.core.device.waits += 1  # TensorRT may wait too
+        refit_lock = self.engine.refit_lock
+        with self.engine.commit_lock:
+            self.engine.device.synchronize()
+            refit_lock.obstacle = (
+                "a refit of this engine failed halfway; refit it with all its weights"
+            )
+            self.engine.device.waits += 1  # TensorRT may wait too
             try:
                 with nogil:
                     self.native.refitCudaEngine()
-                self.core.device.synchronize()
-                gate.obstacle, self.core.weights = None, weights
+                self.engine.device.synchronize()
+                refit_lock.obstacle, self.engine.weights = None, weights
             finally:
-                self.core.device.waits -= 1
-                self.core.library.flush_log()
+                self.engine.device.waits -= 1
+                self.engine.library.flush_log()

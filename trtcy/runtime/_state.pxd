@@ -1,23 +1,22 @@
 from cuda cimport CUstream, OwnedStream
+from libcpp.mutex cimport mutex as native_mutex
+from libcpp.vector cimport vector
 from NvInferRuntime cimport IExecutionContext
 
-from trtcy.runtime._core cimport Core
-from trtcy.runtime._debug cimport DebugState
-from trtcy.runtime._hooks cimport Hooks
-from trtcy.runtime._queue cimport Queue
-from trtcy.runtime._recorder cimport Recorder
-from trtcy.runtime._tensors cimport Tensors
+from trtcy.runtime._bindings cimport ContextBinding, ContextBindings, ContextQueue
+from trtcy.runtime._callbacks cimport DebugState, ErrorCollector, Hooks
+from trtcy.runtime._handle cimport EngineHandle
 
 
-cdef class State:
+cdef class ContextState:
     cdef IExecutionContext native
-    cdef Core core
+    cdef EngineHandle engine
     cdef str strategy
-    cdef Tensors tensors
-    cdef Queue queue
+    cdef ContextBindings tensors
+    cdef ContextQueue queue
     cdef Hooks hooks
     cdef DebugState debug
-    cdef Recorder recorder
+    cdef ErrorCollector recorder
     cdef bint unreported  # the profiler has not heard of the last run
     cdef bint warned  # that the debug listener hears nothing
 
@@ -32,4 +31,30 @@ cdef class State:
     cdef int finish(self, list views) except -1
 
 
-cdef State new_state(Core core, str strategy)
+cdef ContextState new_state(EngineHandle engine, str strategy)
+
+
+cdef size_t address_of(ContextState state, ContextBinding binding) except? 0
+cdef object snapshot_callbacks(ContextState state)
+cdef object snapshot_diagnostics(ContextState state)
+cdef object snapshot_deployment(ContextState state)
+cdef bint try_inference(ContextState state) except -1
+
+
+cdef class ContextLock:
+    cdef native_mutex mutex  # held during every use of the native context, also by an inspector
+    cdef bint is_open
+    cdef unsigned long user  # the thread that is in a call, or 0
+    cdef ErrorCollector recorder
+    cdef list settings  # their descriptions
+    cdef vector[unsigned long] setters  # of each setting since the last run, or 0
+    cdef dict overwritten  # for each thread, its settings that another thread then changed
+
+    cdef int open(self, ErrorCollector recorder, list settings) except -1
+    cdef int enter(self) except -1
+    cdef int leave(self) except -1
+    cdef int refuse_callback(self) except -1
+    cdef int wait(self) except -1
+    cdef int note_change(self, Py_ssize_t setting) except -1
+    cdef int require_own_settings(self) except -1
+    cdef void forget_setters(self) noexcept

@@ -17,7 +17,7 @@ from trtcy.runtime.snapshots import RecordedError
 from trtcy.values import Shape
 
 if TYPE_CHECKING:
-    from trtcy.runtime._engine import Engine
+    from trtcy.runtime.engine import Engine
 
 
 class LayerTime(NamedTuple):

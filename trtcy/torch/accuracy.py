@@ -3,10 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy
 import torch
-from torch.utils import _pytree as pytree
 
-# Of the largest value. TensorRT multiplies float32 matrices in TF32, which has float16's digits.
+from trtcy.arrays._transfers import host_copy
+from trtcy.comparison import Tolerance, measure
+from trtcy.torch.internals import pytree
+
+# Of the largest value. TensorRT may multiply float32 matrices in TF32, which has float16's digits.
 _TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
 _FLOAT32_TOLERANCE = 1e-2
 
@@ -30,15 +34,14 @@ def _compare(ours: Any, theirs: Any, tolerance: float) -> str | None:
         return f"is {given}, but {wanted} in torch"
     if not torch.is_tensor(ours) or not ours.numel():
         return None
-    if not ours.is_floating_point():
-        count = int((ours != theirs).sum())
-        return f"differs from torch's in {count} of {ours.numel()} elements" if count else None
-    ours, theirs = ours.double(), theirs.double()
-    scale = float(theirs.nan_to_num(0, 0, 0).abs().max())
-    if torch.allclose(ours, theirs, rtol=0, atol=tolerance * scale, equal_nan=True):
+    result, expected = (host_copy(each.detach().cpu(), "a result") for each in (ours, theirs))
+    scale = float(numpy.abs(numpy.nan_to_num(expected.astype("float64"), posinf=0, neginf=0)).max())
+    found = measure("", result, expected, Tolerance(0, tolerance * scale))
+    if not found.wrong:
         return None
-    error = float((ours - theirs).abs().max())
-    return f"is up to {error:.3g} from torch's, whose values reach {scale:.3g}"
+    if not ours.is_floating_point() or (found.max_error or 0) <= tolerance * scale:
+        return f"differs from torch's in {found.wrong} of {ours.numel()} elements"
+    return f"is up to {found.max_error:.3g} from torch's, whose values reach {scale:.3g}"
 
 
 def _describe(leaf: Any) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from trtcy.errors import ArgumentError
-from trtcy.torch._census import is_plain, require_plain
+from trtcy.torch._module_state import is_plain, require_plain
 from trtcy.torch.constants import CONSTANTS
+from trtcy.torch.internals import pytree
 
 Tensor = torch.Tensor
 _LEAVES = (Tensor, *CONSTANTS)

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
+
+from trtcy.torch.internals import pytree
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
-from trtcy.torch._watch import ABSENT
+from trtcy.torch._module_state import ABSENT
 
 _STDLIB = sysconfig.get_path("stdlib")
 _LIBRARIES = {"torch", "functorch", "trtcy", "numpy", "sympy", "mpmath", "typing_extensions"}
@@ -18,7 +18,7 @@ _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _PADDING = ("EXTENDED_ARG", "PRECALL", "NOP")
 
 
-class Origin(enum.Enum):
+class CodeOrigin(enum.Enum):
     """Whose code or class something is."""
 
     USER = "user"  # including packages such as transformers
@@ -48,29 +48,29 @@ class Listing:
     subscripts: dict[int, tuple[str, Any]] = field(default_factory=dict)
 
 
-_origins: dict[str | None, Origin] = {}
+_origins: dict[str | None, CodeOrigin] = {}
 
 
-def origin(module: str | None) -> Origin:
+def origin(module: str | None) -> CodeOrigin:
     """Of the module with this name."""
     if module not in _origins:
         _origins[module] = _find_origin(module)
     return _origins[module]
 
 
-def _find_origin(module: str | None) -> Origin:
+def _find_origin(module: str | None) -> CodeOrigin:
     package = (module or "").partition(".")[0]
     if f"{module}.".startswith(_LAYERS):
-        return Origin.LAYERS
+        return CodeOrigin.LAYERS
     if package in sys.stdlib_module_names and package != "__main__":
         file = getattr(sys.modules.get(package), "__file__", None) or _STDLIB
-        return Origin.LIBRARY if file.startswith(_STDLIB) else Origin.USER
-    return Origin.LIBRARY if package in _LIBRARIES else Origin.USER
+        return CodeOrigin.LIBRARY if file.startswith(_STDLIB) else CodeOrigin.USER
+    return CodeOrigin.LIBRARY if package in _LIBRARIES else CodeOrigin.USER
 
 
-def frame_origin(frame: FrameType | None) -> Origin:
+def frame_origin(frame: FrameType | None) -> CodeOrigin:
     """Of the code that a frame runs."""
-    return Origin.LIBRARY if frame is None else origin(frame.f_globals.get("__name__"))
+    return CodeOrigin.LIBRARY if frame is None else origin(frame.f_globals.get("__name__"))
 
 
 def place(frame: FrameType | None) -> str:
@@ -78,9 +78,9 @@ def place(frame: FrameType | None) -> str:
     found = ""
     while frame is not None and frame.f_globals.get("__name__") != "trtcy.torch.tracing":
         kind = frame_origin(frame)
-        if kind is Origin.USER or (kind is Origin.LAYERS and not found):
+        if kind is CodeOrigin.USER or (kind is CodeOrigin.LAYERS and not found):
             found = f"line {frame.f_lineno} in {frame.f_code.co_filename}"
-        frame = None if kind is Origin.USER else frame.f_back
+        frame = None if kind is CodeOrigin.USER else frame.f_back
     return found
 
 

@@ -1,4 +1,4 @@
-"""Sends each call of a compiled module to torch, or to the program that fits it."""
+"""Sends each call of a compiled module to torch, or to the graph that fits it."""
 
 import contextlib
 import logging
@@ -10,23 +10,21 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from trtcy import forking
 from trtcy.errors import ArgumentError, MismatchError, ShapeError, UnsupportedError
-from trtcy.model._runner import Counters
-from trtcy.model.model import Model
-from trtcy.torch import accuracy, interception, precision, tracing
-from trtcy.torch._census import Census
+from trtcy.model._call import CallCounters
+from trtcy.torch import accuracy, interception, internals, precision, tracing
+from trtcy.torch._module_state import WeightTable
 from trtcy.torch.arguments import Arguments
 from trtcy.torch.eager import EagerCalls, evaluating
-from trtcy.torch.frozen import Seal
-from trtcy.torch.program import Options, Program, Shapes
+from trtcy.torch.frozen import FrozenGuard
+from trtcy.torch.program import CompiledGraph, LoadedGraph, Options, Shapes
+from trtcy.torch.specialization import GRAPH_LIMIT, Dims, Found, Specialization
 from trtcy.torch.stand_ins import FloatHistory
 from trtcy.torch.tracing import FirstCallWrites, Request
-from trtcy.torch.variant import PROGRAM_LIMIT, Dims, Found, Variant
 
-VARIANT_LIMIT = 16
+SPECIALIZATION_LIMIT = 16
 _EXPORT_LIMIT = 3  # for one call, while other threads change the state that it reads
 
 logger = logging.getLogger("trtcy")
@@ -42,17 +40,17 @@ class Dispatcher:
         self, source: Any, options: Options, method: Callable[..., Any] | None = None
     ) -> None:
         self.source, self.options, self.method = source, options, method
-        self.counters = Counters()
+        self.counters = CallCounters()
         self.in_torch = self.exports = 0
-        self.models: weakref.WeakValueDictionary[str, Model] = weakref.WeakValueDictionary()
+        self.models: weakref.WeakValueDictionary[str, LoadedGraph] = weakref.WeakValueDictionary()
         self.eager = os.environ.get("TRTCY_EAGER", "") not in ("", "0")
         self.label = type(source).__name__ + (f".{method.__name__}" if method else "")
         self._lock = threading.RLock()
         self._eager_calls = EagerCalls()
-        self._census: Census | None = None
-        self._seal = Seal()
+        self._weight_table: WeightTable | None = None
+        self._frozen_guard = FrozenGuard()
         self._history = FloatHistory()
-        self._variants: dict[Hashable, Variant] = {}
+        self._specializations: dict[Hashable, Specialization] = {}
         self._said: set[str] = set()
         forking.reset_in_child(self, Dispatcher._after_fork)
 
@@ -68,27 +66,27 @@ class Dispatcher:
             return self.run_source(args, kwargs)
         arguments, found, first = Arguments(self.function, args, kwargs), None, None
         with self._lock:
-            if self._census is None or not self._census.is_current():
-                self._census = Census(self.source)
-                self._variants.clear()
-            census = self._census
-            shapes = self._shapes_for_engine(census, arguments)
+            if self._weight_table is None or not self._weight_table.is_current():
+                self._weight_table = WeightTable(self.source)
+                self._specializations.clear()
+            weight_table = self._weight_table
+            shapes = self._shapes_for_engine(weight_table, arguments)
             if shapes is not None:
                 try:
-                    found = self._choose(census, arguments, shapes)
+                    found = self._choose(weight_table, arguments, shapes)
                 except FirstCallWrites:
-                    census, first, found = self._choose_after_first_call(arguments, shapes)
-                program, live = found
+                    weight_table, first, found = self._choose_after_first_call(arguments, shapes)
+                graph, live = found
                 if live and torch.is_grad_enabled() and any(each.requires_grad for each in live):
                     self._say_that_gradients_run_in_torch()
                     found = None
                 else:
-                    arrays, resident = program.gather(arguments.tensors + live, census)
+                    arrays, bound = graph.gather(arguments.tensors + live, weight_table)
         if found is None:
             self.in_torch += 1
             return first[0] if first else self.run_source(args, kwargs)
-        result = program.run(arrays, resident)
-        if self.options.check and (how := self._difference(result, arguments, census)):
+        result = graph.run(arrays, bound)
+        if self.options.check and (how := self._difference(result, arguments, weight_table)):
             raise MismatchError(f"compiled {self.label} disagrees with its source: {how}")
         return first[0] if first else result
 
@@ -120,14 +118,14 @@ class Dispatcher:
             self._said.add(topic)
             logger.warning("%s", text)
 
-    def _shapes_for_engine(self, census: Census, arguments: Arguments) -> Shapes | None:
+    def _shapes_for_engine(self, weight_table: WeightTable, arguments: Arguments) -> Shapes | None:
         """The shapes of the inputs, or `None` if the call is one for torch."""
         tensors = arguments.tensors
         if self.eager or torch.jit.is_tracing():
             return None
-        if forward_ad._current_level >= 0 or (
+        if internals.is_in_forward_ad() or (
             torch.is_grad_enabled()
-            and (census.needs_gradient() or any(each.requires_grad for each in tensors))
+            and (weight_table.needs_gradient() or any(each.requires_grad for each in tensors))
         ):
             self._say_that_gradients_run_in_torch()
             return None
@@ -136,60 +134,67 @@ class Dispatcher:
                 return None
         return tuple([() if tensor.is_nested else tensor.shape for tensor in tensors])
 
-    def _choose(self, census: Census, arguments: Arguments, shapes: Shapes) -> Found:
-        census.update()
+    def _choose(self, weight_table: WeightTable, arguments: Arguments, shapes: Shapes) -> Found:
+        weight_table.update()
         if self.options.frozen:
-            if self._seal.check(census, self.label):
-                self._variants.clear()
-        elif census.unfit >= 0 and "copy" not in self._said:
+            if self._frozen_guard.check(weight_table, self.label):
+                self._specializations.clear()
+        elif weight_table.unfit >= 0 and "copy" not in self._said:
             self.say_once(
                 "copy",
-                f"weight {census.slots()[census.unfit][0]!r} of {self.label} is strided or not "
-                "aligned to 256 bytes, so it and any like it are copied on every call",
+                f"weight {weight_table.slots()[weight_table.unfit][0]!r} of {self.label} is "
+                "strided or not aligned to 256 bytes, so it and any like it are copied on "
+                "every call",
             )
         modes = _autocast("cuda"), _autocast("cpu"), precision.settings()
-        key = arguments.key(), census.facts, modes
-        variant = self._variants.get(key)
-        if variant is not None and (found := variant.find(shapes, self.source, arguments.floats)):
+        key = arguments.key(), weight_table.signature, modes
+        specialization = self._specializations.get(key)
+        if specialization is not None and (
+            found := specialization.find(shapes, self.source, arguments.floats)
+        ):
             return found
 
-        variant = variant or Variant(self.options)
+        specialization = specialization or Specialization(self.options)
         for _ in range(_EXPORT_LIMIT):
             tracing.wait_for_exports()
-            self._extend(variant, census, arguments, tuple(map(tuple, shapes)))
-            self._keep(key, variant)
-            if found := variant.find(shapes, self.source, arguments.floats):
+            self._extend(specialization, weight_table, arguments, tuple(map(tuple, shapes)))
+            self._keep(key, specialization)
+            if found := specialization.find(shapes, self.source, arguments.floats):
                 return found
         raise UnsupportedError(
-            f"{variant.programs[0].guards.failure!r}, which {self.label} reads, changes during "
-            "each export; pass it as an argument, or change it only between calls"
+            f"{specialization.graphs[0].guards.failure!r}, which {self.label} reads, changes "
+            "during each export; pass it as an argument, or change it only between calls"
         )
 
     def _choose_after_first_call(
         self, arguments: Arguments, shapes: Shapes
-    ) -> tuple[Census, list[Any], Found]:
+    ) -> tuple[WeightTable, list[Any], Found]:
         """Let the source fill its caches in torch, which also gives this call's result."""
         result = self.run_source(arguments.args, arguments.kwargs)
-        assert self._census is not None
-        if not self._census.is_current():
-            self._census = Census(self.source)
-            self._variants.clear()
+        assert self._weight_table is not None
+        if not self._weight_table.is_current():
+            self._weight_table = WeightTable(self.source)
+            self._specializations.clear()
         try:
-            return self._census, [result], self._choose(self._census, arguments, shapes)
+            return self._weight_table, [result], self._choose(self._weight_table, arguments, shapes)
         except FirstCallWrites as error:
             raise error.refusal from None
 
     def _extend(
-        self, variant: Variant, census: Census, arguments: Arguments, shapes: Shapes
+        self,
+        specialization: Specialization,
+        weight_table: WeightTable,
+        arguments: Arguments,
+        shapes: Shapes,
     ) -> None:
-        """Get the variant a program for this call, by an export if need be."""
-        weights, options = census.weights(), self.options
-        device = _device(arguments, census, weights)
+        """Get the specialization a graph for this call, by an export if need be."""
+        weights, options = weight_table.weights(), self.options
+        device = _device(arguments, weight_table, weights)
         request = Request(
             self.source,
             self.method,
             self.label,
-            census,
+            weight_table,
             arguments,
             weights,
             device,
@@ -199,45 +204,50 @@ class Dispatcher:
             self._history,
         )
 
-        def export(example: Shapes, dims: Dims, earlier: Shapes | None) -> Program:
+        def export(example: Shapes, dims: Dims, earlier: Shapes | None) -> CompiledGraph:
             _refuse_capture(request)
             self._eager_calls.wait()
-            program = Program(request, example, dims, options, self.models, self.counters, earlier)
+            graph = CompiledGraph(
+                request, example, dims, options, self.models, self.counters, earlier
+            )
             self.exports += 1
-            return program
+            return graph
 
-        def agrees(program: Program) -> bool:
+        def agrees(graph: CompiledGraph) -> bool:
             _refuse_capture(request)
-            if (live := program.guards.bind(self.source, arguments.floats)) is None:
+            if (live := graph.guards.bind(self.source, arguments.floats)) is None:
                 return False
             try:
                 with torch.no_grad():
-                    result = program.run(*program.gather(arguments.tensors + live, census))
+                    result = graph.run(*graph.gather(arguments.tensors + live, weight_table))
             except ShapeError:
                 return False
-            return self._difference(result, arguments, census) is None
+            return self._difference(result, arguments, weight_table) is None
 
-        variant.choose(request, shapes, export, agrees)
+        specialization.choose(request, shapes, export, agrees)
 
-    def _keep(self, key: Hashable, variant: Variant) -> None:
-        self._variants[key] = variant
-        if len(self._variants) > VARIANT_LIMIT:
-            del self._variants[next(iter(self._variants))]
+    def _keep(self, key: Hashable, specialization: Specialization) -> None:
+        self._specializations[key] = specialization
+        if len(self._specializations) > SPECIALIZATION_LIMIT:
+            del self._specializations[next(iter(self._specializations))]
             self.say_once(
-                "variants",
-                f"{self.label} has been exported for more than {VARIANT_LIMIT} kinds of call; "
-                "pass an integer that keeps changing as a tensor",
+                "specializations",
+                f"{self.label} has been exported for more than {SPECIALIZATION_LIMIT} kinds of "
+                "call; pass an integer that keeps changing as a tensor",
             )
-        if variant.overflow:
+        if specialization.overflow:
             self.say_once(
                 "states",
-                f"{self.label} has been exported more than {PROGRAM_LIMIT} times, most recently as "
-                f"{variant.overflow!r} had changed; keep a value that keeps changing in a tensor",
+                f"{self.label} has been exported more than {GRAPH_LIMIT} times, most recently as "
+                f"{specialization.overflow!r} had changed; keep a value that keeps changing "
+                "in a tensor",
             )
 
-    def _difference(self, result: Any, arguments: Arguments, census: Census) -> str | None:
+    def _difference(
+        self, result: Any, arguments: Arguments, weight_table: WeightTable
+    ) -> str | None:
         expected = self.run_source(arguments.args, arguments.kwargs)
-        precisions = {each.dtype for each in arguments.tensors + census.weights()}
+        precisions = {each.dtype for each in arguments.tensors + weight_table.weights()}
         precisions |= {_autocast("cuda"), _autocast("cpu")}
         return accuracy.difference(result, expected, precisions)
 
@@ -253,10 +263,10 @@ def _autocast(kind: str) -> Any:
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
 
-def _device(arguments: Arguments, census: Census, weights: list[Any]) -> Any:
+def _device(arguments: Arguments, weight_table: WeightTable, weights: list[Any]) -> Any:
     """The one device of the call. As in torch, a scalar on the CPU goes with any."""
     names = [f"argument {name!r}" for name in arguments.names()]
-    names += [f"weight {name!r}" for name, *_ in census.slots()]
+    names += [f"weight {name!r}" for name, *_ in weight_table.slots()]
     places: dict[Any, str] = {}
     for name, tensor in zip(names, arguments.tensors + weights, strict=True):
         if tensor.ndim or not tensor.is_cpu:

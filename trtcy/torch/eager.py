@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from trtcy.torch import internals
+
 _lock = threading.Lock()
 _evaluations: Counter[int] = Counter()  # by a module's id: how many calls keep its flag off
 # So that a forked child gets both the lock and the flags in a whole state:
@@ -20,8 +22,12 @@ def evaluating(modules: Iterable[Any]) -> Iterator[None]:
     """Take modules out of training mode, until the last thread that needs them so is done."""
     with _lock:
         # A compiled submodule shares its `_modules`, and so its count, with its source.
-        held = [each for each in modules if each.training or id(each._modules) in _evaluations]
-        keys = [id(each._modules) for each in held]
+        held = [
+            each
+            for each in modules
+            if each.training or id(getattr(each, internals.CHILDREN)) in _evaluations
+        ]
+        keys = [id(getattr(each, internals.CHILDREN)) for each in held]
         _evaluations.update(keys)
         for module in held:
             module.training = False

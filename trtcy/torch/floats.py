@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy
 import torch
-from torch.utils import _pytree as pytree
 
 from trtcy.torch.constants import FLOATS, same
+from trtcy.torch.internals import pytree
 
 Formula = Callable[[Sequence[Any]], Any]  # of the floats that a call starts from
 

@@ -7,13 +7,14 @@ import torch
 from torch.optim import optimizer as optimizers
 
 from trtcy.errors import MismatchError
-from trtcy.torch._census import Census, is_plain
+from trtcy.torch import internals
+from trtcy.torch._module_state import WeightTable, is_plain
 
-_seals: "weakref.WeakSet[Seal]" = weakref.WeakSet()
+_guards: "weakref.WeakSet[FrozenGuard]" = weakref.WeakSet()
 _handles: list[Any] = []  # of the hooks on all optimizers
 
 
-class Seal:
+class FrozenGuard:
     """Remembers each weight's address and torch's count of its changes.
 
     A fused optimizer does not raise that count, nor does one that writes through `.data`, so
@@ -28,11 +29,12 @@ class Seal:
         ] = {}  # by storage: a weight's index and bytes
         self._stepped: int | None = None  # the index of a weight that an optimizer has updated
 
-    def check(self, census: Census, label: str) -> bool:
+    def check(self, weight_table: WeightTable, label: str) -> bool:
         """Raise if a weight has changed. True if the module is a new one to bake, as after `to`."""
-        weights = census.weights()
+        weights = weight_table.weights()
         stamps = [
-            (each.data_ptr(), 0 if each.is_inference() else each._version) for each in weights
+            (each.data_ptr(), 0 if each.is_inference() else internals.write_count(each))
+            for each in weights
         ]
         if stamps == self._stamps and self._stepped is None:
             return False
@@ -40,7 +42,7 @@ class Seal:
             pairs = enumerate(zip(stamps, self._stamps, strict=True))
             index = next((at for at, (now, then) in pairs if now != then), self._stepped or 0)
             raise MismatchError(
-                f"weight {census.slots()[index][0]!r} of {label} has changed since "
+                f"weight {weight_table.slots()[index][0]!r} of {label} has changed since "
                 'weights="frozen" baked it in; compile the module again, or use weights="live"'
             )
         spans: dict[int, list[tuple[int, range]]] = {}
@@ -49,7 +51,7 @@ class Seal:
         self._stamps, self._baked = stamps, [each.detach() for each in weights]
         self._spans, self._stepped = spans, None
         _watch_optimizers()
-        _seals.add(self)
+        _guards.add(self)
         return True
 
     def note_update(self, parameter: Any) -> None:
@@ -68,11 +70,11 @@ def _watch_optimizers() -> None:
 
 
 def _on_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    if seals := list(_seals):
+    if guards := list(_guards):
         for parameter in (each for group in optimizer.param_groups for each in group["params"]):
             if parameter.grad is not None and is_plain(parameter):
-                for seal in seals:
-                    seal.note_update(parameter)
+                for guard in guards:
+                    guard.note_update(parameter)
 
 
 def _storage(tensor: Any) -> int:

@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 
-from trtcy.arrays._foreign import host_copy
-from trtcy.torch._watch import ABSENT, Watch
+from trtcy.arrays._transfers import host_copy
+from trtcy.torch._module_state import ABSENT, ChangeDetector
 from trtcy.torch.constants import FLOATS, same
 from trtcy.torch.floats import FloatProgram
 
@@ -88,8 +88,8 @@ def fetch(access: Access, owner: Any, key: Any) -> Any:
 class Guards:
     """All the guards of one export.
 
-    `bind` follows each way in Python, and leaves the objects that it met with a `Watch`. While
-    that holds, `inputs` costs a few microseconds.
+    `bind` follows each way in Python, and leaves the objects that it met with a `ChangeDetector`.
+    While that holds, `inputs` costs a few microseconds.
     """
 
     def __init__(
@@ -101,13 +101,13 @@ class Guards:
     ) -> None:
         self._guards, self._tensors, self._floats = guards, tensors, floats
         self._float_places = float_places
-        self._watch: Watch | None = None
+        self._detector: ChangeDetector | None = None
         self._getters: dict[int, Callable[[], Any]] = {}  # of the tensors and the live floats
         self.failure = ""  # the path of the latest guard that did not hold
 
     def inputs(self, floats: Sequence[float]) -> list[Any] | None:
         """The live tensors for a call with these float arguments, or `None` if a guard may fail."""
-        if self._watch is None or not self._watch.holds():
+        if self._detector is None or not self._detector.holds():
             return None
         found, getters = [], self._getters
         for guard in self._tensors:
@@ -127,7 +127,7 @@ class Guards:
 
     def bind(self, source: Any, floats: Sequence[float]) -> list[Any] | None:
         """As `inputs`, but `None` only if a guard does fail."""
-        if self._watch is None or not self._watch.holds():
+        if self._detector is None or not self._detector.holds():
             if (values := self._follow(source)) is None:
                 return None
             self._remember(values)
@@ -160,7 +160,7 @@ class Guards:
         return values
 
     def _remember(self, values: list[Any]) -> None:
-        watch = Watch()
+        detector = ChangeDetector()
         getters: dict[int, Callable[[], Any]] = {}
         for index, (guard, value) in enumerate(zip(self._guards, values, strict=True)):
             owner, key = values[guard.parent], guard.key
@@ -169,31 +169,31 @@ class Guards:
                 getters[index] = partial(_ACCESSORS[guard.access], owner, key)
             match guard.access:
                 case Access.GLOBALS:
-                    watch.add_busy_dict(value)
+                    detector.add_busy_dict(value)
                 case Access.ATTRIBUTES:
-                    watch.add_instance(owner)
+                    detector.add_instance(owner)
                 case Access.ENTRY:
-                    watch.add_entry(owner, key, value, by_type)
+                    detector.add_entry(owner, key, value, by_type)
                 case Access.NTH:
-                    watch.add_entry(owner, _keys(owner)[key], value, by_type)
+                    detector.add_entry(owner, _keys(owner)[key], value, by_type)
                 case Access.KEYS | Access.LENGTH if isinstance(owner, dict):
-                    watch.add_keys(owner)
+                    detector.add_keys(owner)
                     if isinstance(owner, OrderedDict) and len(owner) > 1:  # it has its own order
-                        watch.add_probe(_keys, owner, _keys(owner), tuple.__eq__)
+                        detector.add_probe(_keys, owner, _keys(owner), tuple.__eq__)
                 case Access.LENGTH if isinstance(owner, list):
-                    watch.add_item(owner, -1, None, False)
+                    detector.add_item(owner, -1, None, False)
                 case Access.ITEM if isinstance(owner, list):
-                    watch.add_item(owner, key, value, by_type)
+                    detector.add_item(owner, key, value, by_type)
                 case Access.PROBE if type(owner) is FunctionType and key is not operator.call:
-                    watch.add_function(owner)
+                    detector.add_function(owner)
                 case Access.PROBE if type(owner) is CellType:
-                    watch.add_cell(owner, by_type)
+                    detector.add_cell(owner, by_type)
                 case Access.PROBE if by_type:
-                    watch.add_probe(key, owner, type(value), _has_type)
+                    detector.add_probe(key, owner, type(value), _has_type)
                 case Access.PROBE:
                     is_leaf = guard.check is Check.SAME
-                    watch.add_probe(key, owner, value, same if is_leaf else _same_members)
-        self._watch, self._getters = watch, getters
+                    detector.add_probe(key, owner, value, same if is_leaf else _same_members)
+        self._detector, self._getters = detector, getters
 
 
 def _has_type(value: Any, kind: type) -> bool:

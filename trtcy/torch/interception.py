@@ -16,9 +16,9 @@ from typing import Any
 
 import torch
 
-from trtcy.torch._census import Census
-from trtcy.torch._watch import ABSENT
-from trtcy.torch.bytecode import Line, Listing, Origin, disassemble, frame_origin
+from trtcy.torch import internals
+from trtcy.torch._module_state import ABSENT, WeightTable
+from trtcy.torch.bytecode import CodeOrigin, Line, Listing, disassemble, frame_origin
 from trtcy.torch.sources import Sources
 from trtcy.torch.stand_ins import StandIns
 from trtcy.torch.state import MEMBERS, StateRecorder
@@ -47,11 +47,11 @@ class Interceptor:
     """Tells `recorder` what one forward pass does. With `as_eval`, it finds no module training."""
 
     def __init__(
-        self, census: Census, as_eval: bool, stand_ins: StandIns, sources: Sources
+        self, weight_table: WeightTable, as_eval: bool, stand_ins: StandIns, sources: Sources
     ) -> None:
         self.recorder = StateRecorder(self)
         self._stand_ins, self._sources, self._as_eval = stand_ins, sources, as_eval
-        self._modules = {_identity(module): name for name, module in census.modules}
+        self._modules = {_identity(module): name for name, module in weight_table.modules}
         self._listings: dict[int, tuple[types.CodeType, Listing]] = {}
         self._lines: set[tuple[int, int, int | None]] = set()
         self._patched: dict[type, bool] = {}
@@ -200,7 +200,7 @@ class Interceptor:
         return self._modules.get(_identity(owner)) if isinstance(owner, Module) else None
 
     def _subscript(self, frame: types.FrameType, name: str) -> Any:
-        if frame_origin(frame) is Origin.LIBRARY:
+        if frame_origin(frame) is CodeOrigin.LIBRARY:
             return ABSENT
         attribute, key = self._listing(frame).subscripts.get(frame.f_lasti, (name, ABSENT))
         return key if attribute == name else ABSENT
@@ -212,7 +212,7 @@ class Interceptor:
             return None
         module = frame.f_globals.get("__name__")
         # The tracer of torch 2.11 describes each module that is called, for an error that it drops.
-        is_description = frame.f_code is _REPR and frame_origin(frame.f_back) is Origin.LIBRARY
+        is_description = frame.f_code is _REPR and frame_origin(frame.f_back) is CodeOrigin.LIBRARY
         if module in _ASIDE or is_description:
             self._paused += 1
             self._stand_ins.floats.in_message = True
@@ -224,7 +224,7 @@ class Interceptor:
             self._sources.call_of_random(frame)
         elif module == "os" and frame.f_code.co_qualname == "_Environ.__getitem__":
             self._read_environment(frame)
-        return None if frame_origin(frame) is Origin.LIBRARY else self._on_line
+        return None if frame_origin(frame) is CodeOrigin.LIBRARY else self._on_line
 
     def _resume_on_return(self, frame: types.FrameType, event: str, _: Any) -> Tracer:
         if event == "return":
@@ -248,7 +248,7 @@ class Interceptor:
             recorder.read_global(table, name, ABSENT, stores=True)
         for (name, *attributes), subscript in line.reads:
             recorder.read_global(table, name, subscript, stores=False)
-            if frame_origin(frame) is Origin.USER:
+            if frame_origin(frame) is CodeOrigin.USER:
                 value = table.get(name)
                 while attributes and isinstance(value, types.ModuleType):
                     value = vars(value).get(name := attributes.pop(0))
@@ -259,7 +259,7 @@ class Interceptor:
         builtins = {chain[0] for chain, _ in line.reads}
         stored = line.stored_attributes | (line.strings if "setattr" in builtins else set())
         recorder.mention(sorted(line.attributes | line.strings), sorted(stored))
-        if frame_origin(frame) is Origin.USER:
+        if frame_origin(frame) is CodeOrigin.USER:
             if builtins & _REFLECTION or "__dict__" in line.attributes:
                 recorder.ask_for(sorted(line.strings))
             if {"type", "float"} <= builtins:  # which would tell a live float from a real one
@@ -269,7 +269,9 @@ class Interceptor:
         caller = frame.f_back
         while caller and caller.f_globals.get("__name__") in ("os", "collections.abc"):
             caller = caller.f_back
-        if frame_origin(caller) is Origin.USER and isinstance(key := frame.f_locals["key"], str):
+        if frame_origin(caller) is CodeOrigin.USER and isinstance(
+            key := frame.f_locals["key"], str
+        ):
             with self.pausing():
                 path = f"os.environ[{key!r}]"
                 self.recorder.read_entry(os.environ._data, os.fsencode(key), path)  # type: ignore[attr-defined]
@@ -283,4 +285,4 @@ class Interceptor:
 
 def _identity(module: Any) -> int:
     """The same for a compiled module and its source."""
-    return id(vars(module).get("_modules"))
+    return id(vars(module).get(internals.CHILDREN))

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy
 import torch
-from torch._subclasses import FakeTensor
 
-from trtcy.torch._watch import ABSENT
+from trtcy.torch._module_state import ABSENT
 from trtcy.torch.constants import is_value, same
+from trtcy.torch.internals import FakeTensor
 
 _FAKES = (FakeTensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _NO_DATA: tuple[Any, ...] = (

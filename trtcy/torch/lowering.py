@@ -12,10 +12,10 @@ import onnx
 import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
-from trtcy.arrays._foreign import host_copy
+from trtcy.arrays._transfers import host_copy
 from trtcy.cache import Cache, digest, entry_name
 from trtcy.errors import UnsupportedError
-from trtcy.torch import attention, precision, refusals
+from trtcy.torch import attention, internals, precision, refusals
 from trtcy.torch.tracing import Request, Trace, exporting, first_lines
 
 OPSET = 20
@@ -126,7 +126,7 @@ def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
     for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output):
         part.ClearField("metadata_props")
     model.graph.ClearField("value_info")
-    for dim in (dim for port in model.graph.input for dim in port.type.tensor_type.shape.dim):
+    for dim in (dim for io in model.graph.input for dim in io.type.tensor_type.shape.dim):
         if dim.dim_param.isdecimal():  # a size that the conversion has fixed
             dim.dim_value = int(dim.dim_param)
     model.doc_string = _guard(converted.exported_program, request)  # which may have grown
@@ -136,7 +136,7 @@ def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """Without the exporter's remarks on torch's own code, and on torchvision's absence."""
-    registry = logging.getLogger("torch.onnx._internal.exporter._registration")
+    registry = logging.getLogger(internals.ONNX_REGISTRY_LOGGER)
     registry.addFilter(nothing := logging.Filter("none"))
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):

@@ -8,23 +8,18 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import torch
-from torch.utils._contextlib import context_decorator
 
 from trtcy.cache import Cache
 from trtcy.errors import ArgumentError
 from trtcy.model import report
+from trtcy.torch import internals
 from trtcy.torch.arguments import Arguments
 from trtcy.torch.dispatch import Dispatcher
+from trtcy.torch.internals import context_decorator
 from trtcy.torch.program import Options
 
 # With these shared, both modules list the same weights under the same names.
-_SHARED = (
-    "_parameters",
-    "_buffers",
-    "_non_persistent_buffers_set",
-    "_modules",
-    "_load_state_dict_post_hooks",
-)
+_SHARED = (*internals.WEIGHT_TABLES, internals.CHILDREN, *internals.STATE_DICT_SETTINGS)
 _WRAPPERS = (
     torch.jit.ScriptModule,
     torch.nn.DataParallel,
@@ -261,11 +256,11 @@ def _in_torch(dispatcher: Dispatcher, method: Any) -> Any:
 
 
 def _report(dispatcher: Dispatcher) -> Report:
-    held = [each for model in list(dispatcher.models.values()) for each in model._held()]
+    held = [each.caller.executor.memory() for each in list(dispatcher.models.values())]
     counts = report.count(dispatcher.counters, held)
     return Report(*[*counts, dispatcher.in_torch, dispatcher.exports])
 
 
 def _release_scratch(dispatcher: Dispatcher) -> None:
-    for model in list(dispatcher.models.values()):
-        model.release_scratch()
+    for each in list(dispatcher.models.values()):
+        each.caller.executor.release_scratch()

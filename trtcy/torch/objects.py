@@ -16,8 +16,8 @@ from typing import Any
 import numpy
 import torch
 
-from trtcy.torch._watch import ABSENT
-from trtcy.torch.bytecode import Origin, origin
+from trtcy.torch._module_state import ABSENT
+from trtcy.torch.bytecode import CodeOrigin, origin
 
 CONTAINERS = (dict, list, tuple, deque, set, bytearray, numpy.ndarray)
 # The objects of these packages are taken as they are:
@@ -39,7 +39,7 @@ code_of, closure_of = operator.attrgetter("__code__"), operator.attrgetter("__cl
 
 def is_users(function: types.FunctionType) -> bool:
     """Whether it is no part of torch or of Python."""
-    return origin(function.__globals__.get("__name__")) is Origin.USER
+    return origin(function.__globals__.get("__name__")) is CodeOrigin.USER
 
 
 def is_mutable(kind: type) -> bool:
@@ -65,7 +65,7 @@ def has_state(value: Any) -> bool:
     if issubclass(kind, (type, types.ModuleType, io.IOBase, weakref.ref)) or not is_mutable(kind):
         return False
     package = str(kind.__module__).partition(".")[0]
-    if package in _OPAQUE and origin(kind.__module__) is not Origin.LAYERS:
+    if package in _OPAQUE and origin(kind.__module__) is not CodeOrigin.LAYERS:
         return False
     new = class_attribute(kind, "__new__")
     is_native = isinstance(new, types.BuiltinMethodType) and new.__self__ is not object

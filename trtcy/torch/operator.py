@@ -4,13 +4,16 @@ from typing import Any
 
 import torch
 
-from trtcy.model.model import Model, find_model
+from trtcy.model._call import Caller
+from trtcy.torch import internals
 
 
-def traced_call(model: Model, arrays: tuple[Any, ...], named: dict[str, Any]) -> Any:
+def traced_call(
+    token: str, input_names: tuple[str, ...], arrays: tuple[Any, ...], named: dict[str, Any]
+) -> Any:
     """What `torch.compile` sees of a call; `None` leaves the call, or its error, to the model."""
-    rest = model._input_names[len(arrays) :]
-    if len(arrays) + len(named) != len(model._input_names) or set(named) != set(rest):
+    rest = input_names[len(arrays) :]
+    if len(arrays) + len(named) != len(input_names) or set(named) != set(rest):
         return None
     tensors = [*arrays, *(named[name] for name in rest)]
     for tensor in tensors:
@@ -18,42 +21,40 @@ def traced_call(model: Model, arrays: tuple[Any, ...], named: dict[str, Any]) ->
             return None
         if tensor.requires_grad and torch.is_grad_enabled():
             return None
-    results = torch.ops.trtcy.call(model._token, tensors)
+    results = torch.ops.trtcy.call(token, tensors)
     return results[0] if len(results) == 1 else tuple(results)
 
 
 def _call(token: str, tensors: list[Any]) -> list[Any]:
-    results = find_model(token)(*tensors)
+    results = Caller.find(token)(*tensors)
     return list(results) if isinstance(results, tuple) else [results]
 
 
 def _describe(token: str, tensors: list[Any]) -> list[Any]:
     """Fake results. A size stays symbolic where the model names the output's as an input's."""
-    from torch._subclasses.fake_tensor import unset_fake_temporarily
-
-    model = find_model(token)
+    caller = Caller.find(token)
     dtypes = [str(tensor.dtype).removeprefix("torch.") for tensor in tensors]
     examples = [tuple(map(_example, tensor.shape)) for tensor in tensors]
-    with unset_fake_temporarily():
-        shapes = model._infer(examples, dtypes)
+    with internals.unset_fake_temporarily():
+        shapes = caller.infer(examples, dtypes)
     named = {
         name: size
-        for port, tensor in zip(model.inputs, tensors, strict=True)
-        for name, size in zip(port.dimension_names, tensor.shape, strict=False)
+        for io, tensor in zip(caller.executor.inputs, tensors, strict=True)
+        for name, size in zip(io.dimension_names, tensor.shape, strict=False)
         if name
     }
-    lead = next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0])
+    result_like = next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0])
     results = []
-    for port, shape in zip(model.outputs, shapes, strict=True):
+    for io, shape in zip(caller.executor.outputs, shapes, strict=True):
         sizes = list(shape)
         for axis, size in enumerate(shape):
-            name = port.dimension_names[axis] if port.dimension_names else ""
+            name = io.dimension_names[axis] if io.dimension_names else ""
             if name in named and _example(named[name]) == size:
                 sizes[axis] = named[name]
-            elif port.shape is None or port.shape[axis] == -1:
+            elif io.shape is None or io.shape[axis] == -1:
                 for tensor in tensors:  # torch now traces again for any other shapes
                     tuple(map(int, tensor.shape))
-        results.append(lead.new_empty(sizes, dtype=getattr(torch, port.dtype.name)))
+        results.append(result_like.new_empty(sizes, dtype=getattr(torch, io.dtype.name)))
     return results
 
 

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import onnx
 import torch
 
+from trtcy.torch import internals
+
 _FLOAT32_OPERATORS = "float32 operators"  # a key of the ONNX model's metadata
 _KINDS = {
     "products": ("MatMul", "Gemm", "Einsum", "Attention"),
@@ -19,7 +21,7 @@ _KINDS = {
 }
 _HEAD_SHARE = 1 / 200  # of the convolutions' work, up to which dense layers count as small
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution")
-_setting = torch._C._get_fp32_precision_getter
+_setting = internals.fp32_precision
 
 
 class Tf32(NamedTuple):
@@ -58,7 +60,7 @@ def has_small_head(program: Any, allowed: Tf32) -> bool:
         return False
     dense = convolutional = 0
     for node in program.graph.nodes:
-        name = getattr(node.target, "_opname", "")
+        name = internals.operator_name(node.target)
         if name in ("linear", *_CONVOLUTIONS) and node.meta["val"].dtype == torch.float32:
             result, weight = node.meta["val"], node.args[1].meta["val"]
             work = _count(result.shape) * _count(weight.shape[1:])

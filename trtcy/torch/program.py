@@ -1,4 +1,4 @@
-"""One export of a module, and the model that runs it."""
+"""One export of a module, and the executor that runs it."""
 
 import math
 import os
@@ -10,14 +10,14 @@ import onnx
 import torch
 
 from trtcy.builder.options import BuildOptions
+from trtcy.builder.source import OnnxModel
 from trtcy.cache import Cache, digest
 from trtcy.errors import UnsupportedError
 from trtcy.files import Content
-from trtcy.model._resident import Resident
-from trtcy.model._runner import Counters
-from trtcy.model.model import LoadOptions, Model
+from trtcy.model._call import CallCounters, Caller
+from trtcy.model.factory import LoadOptions, open_executor
 from trtcy.torch import lowering, precision
-from trtcy.torch._census import Census
+from trtcy.torch._module_state import WeightTable
 from trtcy.torch.tracing import Request, trace
 from trtcy.values import Shape
 
@@ -36,7 +36,16 @@ class Options:
     cache: bool | str | os.PathLike[str]
 
 
-class Program:
+class LoadedGraph:
+    """An export in ONNX, and the caller of its executor."""
+
+    def __init__(self, content: Content, options: LoadOptions, counters: CallCounters) -> None:
+        self.content, self.options = content, options
+        model = OnnxModel(content, Cache.choose(options.cache))
+        self.caller = Caller(open_executor(model, options, counters=counters))
+
+
+class CompiledGraph:
     """An export for inputs of `shapes`, in which `dims` may vary.
 
     Exports that come to the same graph share one of `models`. Its engine also has room for the
@@ -50,8 +59,8 @@ class Program:
         shapes: Shapes,
         dims: Sequence[dict[int, Any]],
         options: Options,
-        models: MutableMapping[str, Model],
-        counters: Counters,
+        models: MutableMapping[str, LoadedGraph],
+        counters: CallCounters,
         earlier: Shapes | None,
     ) -> None:
         if options.frozen:
@@ -62,47 +71,50 @@ class Program:
         graph = lowering.lower(traced, request, Cache.choose(options.cache))
         if options.frozen:
             lowering.bake(graph, dict(zip(names[count:], request.weights, strict=True)))
-        _check_ports(graph, request)
+        _check_io_tensors(graph, request)
         self.shapes = shapes
         self._guard = lowering.ShapeGuard(graph)
         self._dynamic = [set(each) for each in dims]
         positions = {name: index for index, name in enumerate(names)}
         tensors = request.arguments.tensors + traced.examples + request.weights
 
-        def resides(port: onnx.ValueInfoProto) -> bool:
-            return positions[port.name] >= count and tensors[positions[port.name]].is_cuda
+        def is_bound(value: onnx.ValueInfoProto) -> bool:
+            return positions[value.name] >= count and tensors[positions[value.name]].is_cuda
 
-        graph.graph.input.sort(key=resides)
-        ports = graph.graph.input
-        self._passed = [positions[each.name] for each in ports if not resides(each)]
-        self._residing = {
-            each.name: positions[each.name] - count for each in ports if resides(each)
+        graph.graph.input.sort(key=is_bound)
+        inputs = graph.graph.input
+        self._passed = [positions[each.name] for each in inputs if not is_bound(each)]
+        self._bound_positions = {
+            each.name: positions[each.name] - count for each in inputs if is_bound(each)
         }
         self._passes_weights = any(position >= count for position in self._passed)
-        self._resident: Resident | None = None
-        self._version = 0  # of the census, for which `_resident` holds
+        self._bound: Any = None  # what `Executor.bind_weights` gave
+        self._version = 0  # of the weight table, for which `_bound` holds
 
         data, ranges = graph.SerializeToString(), _ranges(graph, names, shapes, dims)
         tf32 = precision.allows_tf32(graph, traced.tf32)
         key = f"{digest(data)} {request.device} {ranges} {tf32}"
-        favourite = {names[index]: shapes[index] for index in self._passed if index < len(shapes)}
+        static_shapes = {
+            names[index]: shapes[index] for index in self._passed if index < len(shapes)
+        }
         loading = LoadOptions(
             str(request.device),
             options.graphs,
             options.cache,
             ranges,
             build=BuildOptions(tf32=tf32),
-            resident=len(self._residing),
-            favourite=favourite if earlier is None else None,
+            bound_inputs=len(self._bound_positions),
+            static_profile=static_shapes if earlier is None else None,
         )
-        self.model = models[key] = models.get(key) or Model(
-            Content(data, None, request.label), loading, counters=counters
+        self._loaded = models[key] = models.get(key) or LoadedGraph(
+            Content(data, None, request.label), loading, counters
         )
+        self._caller = self._loaded.caller
         if request.device.type == "cuda":  # build now, while another export can still be tried
             room = earlier if earlier is not None and self.holds(earlier) else shapes
             sizes = [*room, *(tuple(each.shape) for each in tensors[len(shapes) :])]
-            dtypes = [tensor.dtype.name for tensor in self.model.inputs]
-            self.model._infer([sizes[position] for position in self._passed], dtypes)
+            dtypes = [tensor.dtype.name for tensor in self._caller.executor.inputs]
+            self._caller.infer([sizes[position] for position in self._passed], dtypes)
 
     def holds(self, shapes: Shapes) -> bool:
         """Whether the trace is known to be right for these shapes."""
@@ -116,33 +128,33 @@ class Program:
         ]
         return self._guard.holds(larger)
 
-    def gather(self, tensors: list[Any], census: Census) -> tuple[tuple[Any, ...], Resident | None]:
+    def gather(self, tensors: list[Any], weight_table: WeightTable) -> tuple[tuple[Any, ...], Any]:
         """The arguments of `run`, from the inputs and the guards' tensors, and from the weights."""
         if self._passes_weights:
-            tensors = tensors + census.weights()
-        resident = self._resident
-        if self._residing and self._version != census.version:
-            weights = census.weights()
-            resident = self.model._reside(
-                {name: weights[at] for name, at in self._residing.items()}
+            tensors = tensors + weight_table.weights()
+        bound = self._bound
+        if self._bound_positions and self._version != weight_table.version:
+            weights = weight_table.weights()
+            bound = self._caller.executor.bind_weights(
+                {name: weights[at] for name, at in self._bound_positions.items()}
             )
-            if not resident.copies:
-                self._resident, self._version = resident, census.version
-        return tuple([tensors[position] for position in self._passed]), resident
+            if not bound.copies:
+                self._bound, self._version = bound, weight_table.version
+        return tuple([tensors[position] for position in self._passed]), bound
 
-    def run(self, arrays: tuple[Any, ...], resident: Resident | None) -> Any:
+    def run(self, arrays: tuple[Any, ...], bound: Any) -> Any:
         """The module's result."""
-        return self._result(self.model._call_with(arrays, resident))
+        return self._result(self._caller.call_bound(arrays, bound))
 
 
-def _check_ports(graph: onnx.ModelProto, request: Request) -> None:
+def _check_io_tensors(graph: onnx.ModelProto, request: Request) -> None:
     if not graph.graph.input or not graph.graph.output:
         raise UnsupportedError(f"{request.label} must compute a tensor from its inputs or weights")
-    for port in (*graph.graph.input, *graph.graph.output):
-        is_double = port.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE
+    for value in (*graph.graph.input, *graph.graph.output):
+        is_double = value.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE
         if is_double and request.device.type != "cpu":
             raise UnsupportedError(
-                f"{port.name!r} of {request.label} is float64, which TensorRT lacks"
+                f"{value.name!r} of {request.label} is float64, which TensorRT lacks"
             )
 
 
@@ -151,17 +163,17 @@ def _ranges(
 ) -> dict[str, Any] | None:
     """The `shapes` for `load` if each dynamic dimension has a declared maximum."""
     ranges = {}
-    for port in graph.graph.input:
-        if (index := names.index(port.name)) >= len(shapes):
+    for value in graph.graph.input:
+        if (index := names.index(value.name)) >= len(shapes):
             break
         bounds = []
         for axis, size in enumerate(shapes[index]):
             dim = dims[index].get(axis)
-            if port.type.tensor_type.shape.dim[axis].HasField("dim_value"):
+            if value.type.tensor_type.shape.dim[axis].HasField("dim_value"):
                 bounds.append((size, size, size))
             elif isinstance(dim, torch.export.Dim) and float(dim.max) < math.inf:
                 bounds.append((max(dim.min, 1), size, dim.max))
             else:
                 return None
-        ranges[port.name] = list(zip(*bounds, strict=True)) or ()
+        ranges[value.name] = list(zip(*bounds, strict=True)) or ()
     return ranges

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from trtcy.errors import UnsupportedError
-from trtcy.torch._census import Census, is_plain
+from trtcy.torch import internals
+from trtcy.torch._module_state import WeightTable, is_plain
 from trtcy.torch.journal import Write
 
 _RATES = ("p", "dropout", "dropout_p")
@@ -57,21 +58,21 @@ def drop_unused(program: Any) -> None:
     """Remove the operators that cannot change the result, such as the draw of a layer drop."""
     for module in program.graph_module.modules():
         for node in reversed(module.graph.nodes):
-            if isinstance(node.target, torch._ops.OpOverload) and not node.users:
-                schema = node.target._schema
+            if isinstance(node.target, internals.OpOverload) and not node.users:
+                schema = internals.schema(node.target)
                 if not schema.is_mutable and (schema.returns or "tensor_metadata" in schema.name):
                     module.graph.erase_node(node)
         module.recompile()
 
 
-def check_program(program: Any, label: str, census: Census, as_eval: bool) -> None:
+def check_program(program: Any, label: str, weight_table: WeightTable, as_eval: bool) -> None:
     """Refuse noise, running statistics, and values that are read on the host."""
     for node in _operators(program):
         operator = node.target
         given = _arguments(node)
         flag = next((given[name] for name in _FLAGS if name in given), None)
         if flag and given.get("running_mean") is not None:
-            culprit = _in_training(census, as_eval, "track_running_stats") or _line(node)
+            culprit = _in_training(weight_table, as_eval, "track_running_stats") or _line(node)
             raise UnsupportedError(
                 f"{culprit} of {label} is a batch norm in training mode, which updates its "
                 f"statistics. {_REMEDY}"
@@ -84,7 +85,7 @@ def check_program(program: Any, label: str, census: Census, as_eval: bool) -> No
                     "the same noise on every call; pass the noise as an argument"
                 )
             if any(given.get(name) for name in _RATES):
-                culprit = _in_training(census, as_eval, "p", "dropout") or _line(node)
+                culprit = _in_training(weight_table, as_eval, "p", "dropout") or _line(node)
                 raise UnsupportedError(f"{culprit} of {label} has active dropout. {_REMEDY}")
         if torch.Tag.data_dependent_output in operator.tags:
             raise UnsupportedError(
@@ -106,19 +107,19 @@ def check_constants(program: Any, label: str, tensors: list[tuple[str, Any]]) ->
 def _operators(program: Any) -> Iterator[Any]:
     for module in program.graph_module.modules():
         for node in module.graph.nodes:
-            if isinstance(node.target, torch._ops.OpOverload):
+            if isinstance(node.target, internals.OpOverload):
                 yield node
 
 
 def _arguments(node: Any) -> dict[str, Any]:
-    declared = node.target._schema.arguments
+    declared = internals.schema(node.target).arguments
     given = {each.name: each.default_value for each in declared}
     return given | dict(zip(given, node.args, strict=False)) | dict(node.kwargs)
 
 
-def _in_training(census: Census, as_eval: bool, *switches: str) -> str | None:
+def _in_training(weight_table: WeightTable, as_eval: bool, *switches: str) -> str | None:
     """The first submodule in training mode that has one of these attributes turned on."""
-    for name, module in () if as_eval else census.modules:
+    for name, module in () if as_eval else weight_table.modules:
         values = [vars(module).get(switch) for switch in switches]
         if module.training and any(isinstance(each, int | float) and each for each in values):
             return f"{name!r} ({type(module).__name__})" if name else "the whole"

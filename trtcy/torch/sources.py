@@ -14,7 +14,7 @@ import numpy.random
 import torch
 
 from trtcy.errors import UnsupportedError
-from trtcy.torch.bytecode import Origin, frame_origin, place
+from trtcy.torch.bytecode import CodeOrigin, frame_origin, place
 
 _CLOCKS = [
     getattr(time, name + unit)
@@ -74,12 +74,14 @@ class Sources:
         while caller and caller.f_globals.get("__name__") in ("random", "secrets"):
             caller = caller.f_back
         is_unseeded = name == "Random.seed" and frame.f_locals["a"] is None
-        if frame_origin(caller) is Origin.USER and (is_unseeded or name.startswith("SystemRandom")):
+        if frame_origin(caller) is CodeOrigin.USER and (
+            is_unseeded or name.startswith("SystemRandom")
+        ):
             self._refuse_draw("an unseeded")
 
     def poll(self, frame: types.FrameType, event: str) -> None:
         """Between two lines, see whether the first has drawn a number."""
-        if self._states and frame_origin(frame) is Origin.USER:
+        if self._states and frame_origin(frame) is CodeOrigin.USER:
             for generator, state in self._states.values():
                 if pickle.dumps(generator) != state:
                     owner = "Python's" if isinstance(generator, random.Random) else "NumPy's"

@@ -7,16 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensor
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import _disable_current_modes
 
 from trtcy.errors import UnsupportedError
-from trtcy.torch import floats, guards
-from trtcy.torch._census import Census, require_plain
-from trtcy.torch.bytecode import Origin, frame_origin
+from trtcy.torch import floats, guards, internals
+from trtcy.torch._module_state import WeightTable, require_plain
+from trtcy.torch.bytecode import CodeOrigin, frame_origin
 from trtcy.torch.constants import FLOATS, same
 from trtcy.torch.floats import FloatProgram, LiveFloat
+from trtcy.torch.internals import FakeTensor, pytree
 from trtcy.torch.state import StateRecorder
 
 _REQUIRES_GRAD = torch.Tensor.requires_grad.__get__
@@ -60,7 +58,7 @@ class StandIns(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(
         self,
-        census: Census,
+        weight_table: WeightTable,
         device: Any,
         inputs: LiveInputs,
         fakes: Sequence[Any],
@@ -71,7 +69,7 @@ class StandIns(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._strays: list[Any] = []  # trainable tensors that were found by no known way
         self._device, self._inputs, self._history = device, inputs, history
         self._allows_floats, self._has_floats = inputs.allows_floats, False
-        slots = census.slots()
+        slots = weight_table.slots()
         own, weights = fakes[: len(fakes) - len(slots)], fakes[len(fakes) - len(slots) :]
         self._vector = own[-1] if inputs.floats else None
         self._fakes = {
@@ -220,11 +218,11 @@ class StandIns(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         is_torch = not hasattr(function, "__code__") or "torch" in str(function.__module__)
         with pausing() if is_torch else contextlib.nullcontext():
             if (
-                function is torch._is_all_true
+                function is internals.is_all_true
                 and "torch.distributions" in caller.f_globals["__name__"]
             ):
                 return True  # their check of arguments, which `torch.compile` leaves out too
-            asks_user = frame_origin(caller) is Origin.USER
+            asks_user = frame_origin(caller) is CodeOrigin.USER
             if asks_user and function == _REQUIRES_GRAD and id(args[0]) in self._slots:
                 return self._requires_grad(recorder, *self._slots[id(args[0])])
             leaves = pytree.tree_leaves((args, kwargs))
@@ -240,10 +238,10 @@ class StandIns(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _copy(self, real: Any) -> Any:
         """What serves for a tensor that is no input, as torch would really write to that."""
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             if self._fits(real):  # the next trace will have it
                 return torch.empty(real.shape, dtype=real.dtype, device=real.device)
-            with _disable_current_modes(), torch.inference_mode(False):
+            with internals.disable_dispatch_modes(), torch.inference_mode(False):
                 return real.detach().clone()
 
     def _as_tensor(self, number: LiveFloat) -> Any:

@@ -15,16 +15,16 @@ from typing import Any, Protocol
 
 import torch
 
-from trtcy.torch import objects
-from trtcy.torch._watch import ABSENT
-from trtcy.torch.bytecode import Origin, origin, place
+from trtcy.torch import internals, objects
+from trtcy.torch._module_state import ABSENT
+from trtcy.torch.bytecode import CodeOrigin, origin, place
 from trtcy.torch.constants import FLOATS, is_value, same
 from trtcy.torch.floats import is_live
 from trtcy.torch.guards import Access, Check, Guard, fetch
 from trtcy.torch.journal import Journal, Table, freeze, store
 
-MEMBERS = ("_parameters", "_buffers", "_modules")
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")  # whose keys are new each time
+MEMBERS = (*internals.WEIGHT_TABLES, internals.CHILDREN)
+_HOOKS = internals.FORWARD_HOOKS  # whose keys are new each time
 # An export on another thread patches these for a while, which must fail no guard:
 _INTERCEPTED = ("__getattribute__", "__setattr__", "__delattr__")
 _TRACED = ("__call__", "__getattr__")
@@ -95,7 +95,7 @@ class StateRecorder:
         if isinstance(
             slot := objects.class_attribute(type(owner), name), types.MemberDescriptorType
         ):
-            if origin(slot.__objclass__.__module__) is not Origin.LIBRARY or name[:2] != "__":
+            if origin(slot.__objclass__.__module__) is not CodeOrigin.LIBRARY or name[:2] != "__":
                 return self._read_slot(index, owner, slot)
             return None
         if (attributes := self._attributes(index)) is None:
@@ -172,7 +172,7 @@ class StateRecorder:
                     self._read_cell(
                         self._add(cells, Access.ITEM, at, function.__closure__[at], name)
                     )
-            if origin(function.__globals__.get("__name__")) is Origin.USER:
+            if origin(function.__globals__.get("__name__")) is CodeOrigin.USER:
                 for name, getter in objects.DEFAULTS.items():
                     path = f"{function.__name__}.{name}"
                     self._open(self._add(index, Access.PROBE, getter, getter(function), path))
@@ -325,7 +325,7 @@ class StateRecorder:
         table = vars(module)
         index = self._add(-1, Access.GLOBALS, table, table, "")
         if index not in self._namespaces:
-            if origin(table.get("__name__")) is Origin.LIBRARY:
+            if origin(table.get("__name__")) is CodeOrigin.LIBRARY:
                 self._libraries.add(index)
             self._add_namespace(index)
 
@@ -390,7 +390,7 @@ class StateRecorder:
     def _class_table(self, kind: type) -> int:
         (table,) = gc.get_referents(vars(kind))
         index = self._add(-1, Access.ROOT, table, table, kind.__name__)
-        if origin(table.get("__module__")) is Origin.USER:
+        if origin(table.get("__module__")) is CodeOrigin.USER:
             self._table(index).owner = kind
         else:
             self._libraries.add(index)

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from trtcy import forking
 from trtcy.errors import Error, UnsupportedError
 from trtcy.torch import floats, refusals
-from trtcy.torch._census import Census
+from trtcy.torch._module_state import WeightTable
 from trtcy.torch.arguments import Arguments
 from trtcy.torch.attention import LeanAttention
 from trtcy.torch.branches import both_branches
@@ -23,6 +22,7 @@ from trtcy.torch.constants import CONSTANTS, same
 from trtcy.torch.dense import SplitProducts
 from trtcy.torch.guards import Guards
 from trtcy.torch.interception import Interceptor
+from trtcy.torch.internals import pytree
 from trtcy.torch.journal import Write
 from trtcy.torch.precision import StrictestSettings, Tf32
 from trtcy.torch.sources import MODES, Sources
@@ -42,7 +42,7 @@ class Request:
     source: Any
     method: Callable[..., Any] | None  # the function to call in place of the module
     label: str  # what to call it in a message
-    census: Census
+    weight_table: WeightTable
     arguments: Arguments
     weights: list[Any]
     device: Any
@@ -178,16 +178,16 @@ class _Tracer:
         assert self._outcome is not None
         stand_ins, result, tf32 = self._outcome
         refusals.drop_unused(program)
-        refusals.check_program(program, request.label, request.census, request.as_eval)
+        refusals.check_program(program, request.label, request.weight_table, request.as_eval)
         refusals.check_constants(program, request.label, stand_ins.unbakeable())
         names = request.arguments.names() + stand_ins.names()
-        names += [f"self.{name}" for name, *_ in request.census.slots()]
+        names += [f"self.{name}" for name, *_ in request.weight_table.slots()]
         return Trace(program, _distinct(names), live, result, stand_ins.guards(), tf32)
 
     def _forward(self, tensors: list[Any]) -> list[Any]:
         request, count = self._request, len(self._request.arguments.tensors)
         stand_ins = StandIns(
-            request.census, request.device, self._inputs, tensors[count:], request.history
+            request.weight_table, request.device, self._inputs, tensors[count:], request.history
         )
         call = request.arguments.replaced(tensors[:count], stand_ins.argument_float)
         weights = () if request.frozen else tensors[len(tensors) - len(request.weights) :]
@@ -247,7 +247,7 @@ class _Tracer:
         """Call the source on fake tensors. What it wrote stays until the end of the block."""
         request, (args, kwargs) = self._request, call
         sources = Sources(request.label)
-        interceptor = Interceptor(request.census, request.as_eval, stand_ins, sources)
+        interceptor = Interceptor(request.weight_table, request.as_eval, stand_ins, sources)
         recorder, given = interceptor.recorder, _contents(request, call)
         try:
             try:
@@ -321,7 +321,7 @@ def _constant(request: Request, path: tuple[Any, ...], leaf: Any) -> Any:
 
 def _place(request: Request, error: Exception) -> str:
     """The innermost submodule that an error passed through."""
-    names = {id(module): name for name, module in request.census.modules}
+    names = {id(module): name for name, module in request.weight_table.modules}
     owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
     inner = [names[id(owner)] for owner in owners if names.get(id(owner))]
     return f"{inner[-1]!r} of {request.label}" if inner else request.label

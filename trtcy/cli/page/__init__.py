@@ -1,4 +1,4 @@
-"""A survey as one HTML page, which needs no network."""
+"""An inspection as one HTML page, which needs no network."""
 
 import importlib
 from importlib import resources
@@ -6,9 +6,9 @@ from typing import Any
 
 from trtcy import text
 from trtcy.cli import output
-from trtcy.cli.survey import Layer, Survey, Tensor
+from trtcy.cli.inspection import Inspection, Layer, Tensor
 from trtcy.errors import UnsupportedError
-from trtcy.values import port_rows
+from trtcy.values import io_rows
 
 _FILES = ("page.html", "page.css", "graph.js", "table.js", "page.js")
 
@@ -24,18 +24,18 @@ def require_graphviz() -> None:
         ) from None
 
 
-def render(survey: Survey, facts: dict[str, str]) -> str:
+def render(inspection: Inspection, facts: dict[str, str]) -> str:
     """The model's words travel as JSON, and the script shows them only as text."""
     from trtcy.cli.page import layout
 
     content = {
-        "file": survey.file,
+        "file": inspection.file,
         "facts": list(facts.items()),
-        "ports": list(port_rows(survey.inputs, survey.outputs)),
-        "notes": survey.notes,
-        "layersOf": survey.layers_of,
-        "layers": list(map(_layer, survey.layers)),
-        "graph": layout.draw(survey),
+        "tensors": list(io_rows(inspection.inputs, inspection.outputs)),
+        "notes": inspection.notes,
+        "layersOf": inspection.layers_of,
+        "layers": list(map(_layer, inspection.layers)),
+        "graph": layout.draw(inspection),
     }
     parts = {name: (resources.files(__name__) / name).read_text("utf-8") for name in _FILES}
     page = parts.pop("page.html")

@@ -30,12 +30,12 @@ class Graph {
 
   addNode(node, layer, choose) {
     const [width, height] = this.box;
-    const name = layer ? layer.name : node.port;
+    const name = layer ? layer.name : node.tensor;
     const time = layer?.microseconds == null ? "" : `${layer.microseconds.toFixed(1)} µs`;
     const about = layer ? [layer.type, layer.precision, time] : [node.role];
     const clip = (text, most) => (text.length > most ? `…${text.slice(1 - most)}` : text);
     const box = this.add(byId("nodes"), "g", {
-      class: layer ? "node layer" : "node port",
+      class: layer ? "node layer" : "node tensor",
       transform: `translate(${node.at})`,
     });
     this.add(box, "title", {}, name);

@@ -7,15 +7,15 @@ from typing import Any
 
 import pygraphviz
 
-from trtcy.cli.survey import Survey
+from trtcy.cli.inspection import Inspection
 
 WIDTH, HEIGHT = 190, 38  # of a node, in points, which the page takes for pixels
 _LONGEST_EDGE = 24  # in rows. Graphviz slows with each row that an edge passes.
 
 
-def draw(survey: Survey) -> dict[str, Any]:
+def draw(inspection: Inspection) -> dict[str, Any]:
     """Nodes with their centres, and edges with their curves. A long edge has no curve."""
-    nodes, edges = _connect(survey)
+    nodes, edges = _connect(inspection)
     if not nodes:
         return {"nodes": [], "edges": [], "size": [0, 0], "box": [WIDTH, HEIGHT]}
     rows = [0] * len(nodes)
@@ -50,14 +50,16 @@ def draw(survey: Survey) -> dict[str, Any]:
     return {"nodes": nodes, "edges": listed, "size": [width, height], "box": [WIDTH, HEIGHT]}
 
 
-def _connect(survey: Survey) -> tuple[list[dict[str, Any]], list[tuple[int, int]]]:
+def _connect(inspection: Inspection) -> tuple[list[dict[str, Any]], list[tuple[int, int]]]:
     """A node for each input, layer and output, other than constants; the edges, by their ends."""
-    if not survey.layers:
+    if not inspection.layers:
         return [], []
-    nodes: list[dict[str, Any]] = [{"port": each.name, "role": "input"} for each in survey.inputs]
-    sources = {each.name: index for index, each in enumerate(survey.inputs)}
+    nodes: list[dict[str, Any]] = [
+        {"tensor": each.name, "role": "input"} for each in inspection.inputs
+    ]
+    sources = {each.name: index for index, each in enumerate(inspection.inputs)}
     edges = []
-    for index, layer in enumerate(survey.layers):
+    for index, layer in enumerate(inspection.layers):
         if (layer.type or "").lower() == "constant":
             continue
         starts = [sources[each.name] for each in layer.inputs if each.name in sources]
@@ -68,7 +70,7 @@ def _connect(survey: Survey) -> tuple[list[dict[str, Any]], list[tuple[int, int]
         edges += [(start, len(nodes)) for start in dict.fromkeys(starts)]
         sources |= {each.name: len(nodes) for each in layer.outputs}
         nodes.append({"layer": index})
-    for each in survey.outputs:
+    for each in inspection.outputs:
         edges += [(sources[each.name], len(nodes))] if each.name in sources else []
-        nodes.append({"port": each.name, "role": "output"})
+        nodes.append({"tensor": each.name, "role": "output"})
     return nodes, edges

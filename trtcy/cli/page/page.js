@@ -27,7 +27,7 @@ function showDetails(layer) {
   ]);
 }
 
-function show({ file, facts, ports, notes, layersOf, layers, graph: drawing }) {
+function show({ file, facts, tensors, notes, layersOf, layers, graph: drawing }) {
   document.title = document.querySelector("h1").textContent = file;
   for (const [name, value] of facts) {
     const pair = append(byId("facts"), "div");
@@ -35,7 +35,7 @@ function show({ file, facts, ports, notes, layersOf, layers, graph: drawing }) {
     append(pair, "dd", value);
   }
   byId("notes").textContent = notes.join(" ");
-  appendRows(byId("ports"), ports);
+  appendRows(byId("tensors"), tensors);
 
   const slowest = layers.reduce((most, layer) => Math.max(most, layer.microseconds ?? 0), 0);
   layers.forEach((layer, index) => {

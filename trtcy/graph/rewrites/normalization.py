@@ -22,7 +22,8 @@ def log_softmax(new: Replacement) -> Outputs:
 def lp_normalization(new: Replacement) -> Outputs:
     """In float16, the parser's sum of squares overflows."""
     (x,) = new.inputs
-    return [new.cast_like(*new.again([new.float32(x)]), x)]
+    (result,) = new.again([new.float32(x)])
+    return [new.cast_like(result, x)]
 
 
 def instance_norm(new: Replacement) -> Outputs:

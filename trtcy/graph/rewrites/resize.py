@@ -21,12 +21,14 @@ def resize(new: Replacement) -> Outputs:
     known = analysis.constant(scales)
     is_old_nearest = new.opset == 10 and new.get("mode", "nearest") == "nearest"
     may_shrink = is_old_nearest and (known is None or (known < 1).any())
-    if not (may_shrink or _has_control_flow(new.model.graph)) or new.get("antialias"):
+    if not (may_shrink or _has_control_flow(new.model.graph)):
         return None
     axes = _changing_axes(new, x, scales, sizes)
     before, after = map(analysis.static_shape, (x, *new.node.outputs))
     if not may_shrink and before and after and all(before[a] and after[a] for a in axes.values()):
         return None
+    if new.get("antialias") and new.get("mode", "nearest") != "nearest":
+        raise _refusal("antialias")
     if new.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise _refusal("a keep_aspect_ratio_policy")
     is_nearest = new.get("mode", "nearest") == "nearest"

@@ -1,0 +1,65 @@
+"""The one record of what each TensorRT lacks or gets wrong, and trtcy therefore works around.
+
+docs/architecture.md says what the code does about each. The rewrites of operators are not here, as
+they give an equal graph on any version.
+"""
+
+from typing import NamedTuple
+
+Version = tuple[int, ...]
+
+
+class Quirks(NamedTuple):
+    """What holds for one library on one GPU."""
+
+    compiles_for_each_shape: bool  # in the background, while generic kernels serve the call
+    crashes_on_two_new_shapes: bool  # when two contexts of one plan meet them at once
+    leaks_for_each_shape: bool  # host memory, until the context is destroyed
+    ties_graph_to_context: bool  # a graph needs the shapes and addresses that its context last had
+    frees_shape_values: bool  # which a graph still writes to, when a shape tensor changes
+    starts_convolutions_early: bool  # a float32 one reads its input before that is written
+    accepts_any_plan_version: bool
+    aborts_on_roi_align: bool
+    refit_build_needs_gpu: bool
+    lacks_timing_cache: bool
+    lacks_persistent_cache: bool
+    lacks_named_debug_tensors: bool
+
+
+class _Scope(NamedTuple):
+    """Where a quirk holds. It stays on for later versions until one is known to be free of it."""
+
+    lines: tuple[str, ...]
+    fixed_in: Version | None = None
+    capability: tuple[int, int] | None = None
+
+
+_RTX = _Scope(("rtx",))
+_SCOPES = {
+    "compiles_for_each_shape": _RTX,
+    "crashes_on_two_new_shapes": _RTX,
+    "leaks_for_each_shape": _RTX,
+    "ties_graph_to_context": _Scope(("10", "11")),
+    "frees_shape_values": _RTX,
+    # From 1.7 on, TensorRT-RTX does not run on Hopper at all.
+    "starts_convolutions_early": _Scope(("rtx",), fixed_in=(1, 7), capability=(9, 0)),
+    "accepts_any_plan_version": _RTX,
+    "aborts_on_roi_align": _RTX,
+    "refit_build_needs_gpu": _RTX,
+    "lacks_timing_cache": _RTX,
+    "lacks_persistent_cache": _RTX,
+    "lacks_named_debug_tensors": _RTX,
+}
+
+
+def quirks_of(line: str, version: Version, capability: tuple[int, int] | None = None) -> Quirks:
+    """Without a GPU's compute capability, only those that hold on every GPU."""
+    line = line if line == "rtx" else min(line, "11")  # a later major version is taken to be alike
+    return Quirks(
+        **{
+            name: line in scope.lines
+            and (scope.fixed_in is None or version < scope.fixed_in)
+            and scope.capability in (None, capability)
+            for name, scope in _SCOPES.items()
+        }
+    )

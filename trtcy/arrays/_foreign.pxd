@@ -1,1 +1,0 @@
-cpdef object adopt(object source, str name)

@@ -1,4 +1,0 @@
-from trtcy.arrays._view import View
-from trtcy.driver._work import Work
-
-def claim_targets(work: Work, targets: list[View | None] | None) -> None: ...

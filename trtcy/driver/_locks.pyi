@@ -1,0 +1,13 @@
+import threading
+from typing import Self, final
+
+from typing_extensions import disjoint_base
+
+@final
+class BoundedLock:
+    def __new__(cls, lock: threading.Lock | threading.RLock) -> Self: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+@disjoint_base
+class SharedMutex: ...

@@ -1,4 +1,0 @@
-from trtcy.driver._work cimport Work
-
-
-cpdef watch(Work work)

@@ -1,0 +1,249 @@
+"""Gets a model its executor: on the CPU, or on an engine from a plan, the cache or a build."""
+
+import functools
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy
+
+from trtcy import profiles
+from trtcy.abi.plugins import load_plugins
+from trtcy.arrays._view import ArrayView
+from trtcy.builder.build import get_plan
+from trtcy.builder.job import Job
+from trtcy.builder.options import BuildOptions
+from trtcy.builder.source import OnnxModel
+from trtcy.cache import Cache
+from trtcy.driver._device import Device, get_device
+from trtcy.errors import (
+    ArgumentError,
+    BuildError,
+    CudaError,
+    OutOfMemoryError,
+    ShapeError,
+    UnsupportedError,
+)
+from trtcy.model._call import CallCounters, Executor
+from trtcy.model._gpu import GpuExecutor
+from trtcy.model.cpu import CpuExecutor
+from trtcy.model.refit import restore
+from trtcy.model.runtime_cache import RuntimeCacheEntry, open_engine
+from trtcy.model.weights import Weights, WeightSource, revise_graph
+from trtcy.model.widening import widenings
+from trtcy.plan import Plan
+from trtcy.runtime._handle import EngineHandle
+from trtcy.runtime.protocols import Profiler
+from trtcy.values import Shape, TensorInfo
+
+Tensors = tuple[TensorInfo, ...]
+
+logger = logging.getLogger("trtcy")
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """As `load` describes them."""
+
+    device: str
+    graphs: bool
+    cache: bool | str | os.PathLike[str]
+    shapes: profiles.ProfileOption
+    dims: profiles.ProfileOption = None
+    build: BuildOptions = field(default_factory=BuildOptions)
+    plugins: tuple[Path, ...] = ()
+    bound_inputs: int = 0  # how many of the last inputs are weights, for `Executor.bind_weights`
+    static_profile: profiles.ProfileOption = None  # shapes that get a faster profile of their own
+
+
+def open_executor(
+    source: Plan | OnnxModel,
+    options: LoadOptions,
+    weights: Weights | None = None,
+    counters: CallCounters | None = None,
+) -> Executor:
+    """What runs a plan or an ONNX model. `weights` are those that a refit has given it."""
+    cache, counters = Cache.choose(options.cache), counters or CallCounters()
+    ranged = options.shapes is not None or options.dims is not None
+    if isinstance(source, Plan):
+        if ranged:
+            raise ArgumentError("a plan has its profiles already; drop shapes and dims")
+        if options.build.needs_a_build:
+            raise ArgumentError("a plan is built already; drop the options of build")
+        if options.device == "cpu":
+            raise UnsupportedError("a plan runs only on a GPU; the CPU needs its ONNX model")
+        gpu = get_device("cuda" if options.device == "auto" else options.device)
+        load_plugins(options.plugins, source.line)
+        return EngineFactory(gpu, cache, counters, options).from_plan(source, weights or Weights())
+    model = source
+    options.build.check_names(model.inputs + model.outputs)
+    weights = weights or Weights(model)
+    ranges = None
+    if ranged or not profiles.is_dynamic(model.inputs):
+        ranges = profiles.resolve(model.inputs, options.shapes, options.dims)
+    if (device := _choose_device(options.device)) is None:
+        inputs = profiles.with_ranges(model.inputs, ranges) if ranges else model.inputs
+        return CpuExecutor(weights, inputs, counters, options.build.refit)
+    load_plugins(options.plugins)
+    if ranges:
+        return EngineFactory(device, cache, counters, options).from_onnx(model, ranges, weights)
+    return LazyExecutor(EngineFactory(device, cache, counters, options, model), weights, None)
+
+
+def _choose_device(name: str) -> Device | None:
+    """The GPU, or `None` for the CPU."""
+    if name != "auto":
+        return None if name == "cpu" else get_device(name)
+    try:
+        device = get_device("cuda")
+    except CudaError as error:
+        logger.warning('device="auto" chose the CPU (%s)', str(error).partition(". ")[0])
+        return None
+    logger.info('device="auto" chose %s (%s)', device, device.gpu.name)
+    return device
+
+
+@dataclass
+class EngineFactory:
+    """Makes the executors of one model on one GPU.
+
+    It keeps an `unsized` model, one that was given no sizes, to build it for the calls' shapes.
+    """
+
+    device: Device
+    cache: Cache
+    counters: CallCounters
+    options: LoadOptions
+    unsized: OnnxModel | None = None
+    _entry: RuntimeCacheEntry = field(init=False)  # of the newest engine
+
+    def from_plan(self, plan: Plan, weights: Weights) -> GpuExecutor:
+        """An executor with the plan's own inputs and outputs."""
+        handle, entry = open_engine(plan, self.device, self.cache)
+        restore(handle, weights)
+        return self._start(handle, entry, handle.inputs, handle.outputs, None)
+
+    def from_onnx(
+        self, model: OnnxModel, ranges: list[profiles.Profile], weights: Weights
+    ) -> GpuExecutor:
+        """An executor for the profiles, whose inputs and outputs are in the ONNX graph's order."""
+        job = self._job(model, ranges)
+        return self._open(job, self._plan(job), weights, None)
+
+    def may_widen(self, inputs: Tensors, shapes: Sequence[Shape]) -> bool:
+        """Whether the shapes suit the model, and only the engine's range is in their way."""
+        if self.unsized is None:
+            return False
+        try:
+            profiles.check_shapes(inputs, shapes)
+        except ShapeError:
+            return False
+        pairs = zip(inputs, shapes, strict=True)
+        return not all(tensor.range and tensor.range.holds(shape) for tensor, shape in pairs)
+
+    def widen(self, old: Executor, shapes: Sequence[Shape]) -> GpuExecutor:
+        """An executor for `shapes` and for all that `old` could run."""
+        model, weights = self.unsized, old.weights
+        assert model is not None and weights is not None
+        (fixed,) = profiles.resolve(model.inputs[len(old.inputs) :], None, None)
+        *roomy, tightest = (self._job(model, [x | fixed]) for x in widenings(old.inputs, shapes))
+        last_resort = functools.cache(lambda: self._plan(tightest))
+        for job in roomy:
+            try:
+                return self._open(job, self._plan(job, is_guess=True), weights, old.profiler)
+            except (ShapeError, BuildError, OutOfMemoryError) as error:
+                logger.info("trying a narrower range: %s", error)
+                is_build_error = isinstance(error, BuildError)
+            if is_build_error:
+                last_resort()  # which raises at once if the range was not the cause
+        return self._open(tightest, last_resort(), weights, old.profiler)
+
+    def save_kernels(self, handle: EngineHandle) -> None:
+        """Put the newest engine's compiled kernels into the cache, if there are more of them."""
+        self._entry.save(handle.runtime_cache)
+
+    def passed_inputs(self, model: OnnxModel) -> Tensors:
+        """The inputs that a call takes one by one."""
+        return model.inputs[: len(model.inputs) - self.options.bound_inputs]
+
+    def _job(self, model: OnnxModel, ranges: list[profiles.Profile]) -> Job:
+        if self.options.static_profile is not None and profiles.is_dynamic(model.inputs):
+            ranges = ranges + profiles.resolve(model.inputs, self.options.static_profile, None)
+        return Job(model, ranges, self.options.build)
+
+    def _plan(self, job: Job, is_guess: bool = False) -> Plan:
+        plan, was_built = get_plan(job, self.cache, self.device.gpu, is_guess)
+        self.counters.builds += was_built
+        return plan
+
+    def _open(
+        self, job: Job, plan: Plan, weights: Weights, profiler: Profiler | None
+    ) -> GpuExecutor:
+        handle, entry = open_engine(plan, self.device, self.cache)
+        restore(handle, weights if job.options.refit else Weights())
+        built = {tensor.name: tensor for tensor in handle.tensors}
+        inputs = tuple(
+            replace(built[tensor.name], shape=tensor.shape, dimension_names=tensor.dimension_names)
+            for tensor in profiles.with_ranges(self.passed_inputs(job.model), job.profiles)
+        )
+        outputs = tuple(
+            replace(tensor, dtype=built[tensor.name].dtype)
+            if tensor.shape is not None and len(tensor.shape) == len(built[tensor.name].shape or ())
+            else built[tensor.name]
+            for tensor in job.model.outputs
+        )
+        return self._start(handle, entry, inputs, outputs, profiler)
+
+    def _start(
+        self,
+        handle: EngineHandle,
+        entry: RuntimeCacheEntry,
+        inputs: Tensors,
+        outputs: Tensors,
+        profiler: Profiler | None,
+    ) -> GpuExecutor:
+        executor = GpuExecutor(handle, inputs, outputs, self, profiler)
+        self._entry = entry
+        if not entry.size:
+            self.save_kernels(handle)
+        return executor
+
+
+class LazyExecutor(Executor):
+    """Stands in for the engine of a dynamic model, until the first call shows its shapes."""
+
+    weights: Weights
+
+    def __init__(self, factory: EngineFactory, weights: Weights, profiler: Profiler | None) -> None:
+        model = factory.unsized
+        assert model is not None
+        inputs, outputs = map(_narrowed, (factory.passed_inputs(model), model.outputs))
+        super().__init__(inputs, outputs, factory.device.ordinal, factory.counters)
+        self._factory, self.weights, self.profiler = factory, weights, profiler
+
+    def infer(self, inputs: list[ArrayView]) -> None:
+        profiles.check_shapes(self.inputs, [view.shape for view in inputs])
+
+    def run(self, inputs: list[ArrayView], targets: Any, result_like: ArrayView) -> None:
+        return self.infer(inputs)
+
+    def widen(self, shapes: Sequence[Shape]) -> Executor:
+        return self._factory.widen(self, shapes)
+
+    def refit(self, weights: WeightSource, partial: bool) -> Executor:
+        revised = revise_graph(self.weights, weights, partial, self._factory.options.build.refit)
+        return LazyExecutor(self._factory, revised, self.profiler)
+
+    def with_profiler(self, profiler: Profiler | None) -> Executor:
+        return LazyExecutor(self._factory, self.weights, profiler)
+
+
+def _narrowed(tensors: Tensors) -> Tensors:
+    """TensorRT has no float64."""
+    return tuple(
+        replace(tensor, dtype=numpy.dtype("float32")) if tensor.dtype == "float64" else tensor
+        for tensor in tensors
+    )

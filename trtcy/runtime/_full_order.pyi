@@ -1,0 +1,7 @@
+from typing import Self, final
+
+from trtcy.runtime._handle import EngineHandle
+
+@final
+class FullOrderRunner:
+    def __new__(cls, engine: EngineHandle) -> Self: ...

@@ -1,6 +1,0 @@
-from typing import final
-
-@final
-class Kernels:
-    def load(self, saved: bytes) -> bool: ...
-    def save(self) -> bytes | None: ...

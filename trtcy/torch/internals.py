@@ -1,0 +1,50 @@
+"""The private names of torch that this package uses. Check each when torch has a new version.
+
+They hold for torch 2.11 to 2.13.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.autograd import forward_ad
+from torch.utils import _pytree as pytree
+from torch.utils._contextlib import context_decorator
+from torch.utils._python_dispatch import _disable_current_modes as disable_dispatch_modes
+
+__all__ = [
+    "FakeTensor",
+    "context_decorator",
+    "disable_dispatch_modes",
+    "pytree",
+    "unset_fake_temporarily",
+]
+
+LIBRARY = torch._C.__file__  # through which the stable C interface is found
+DisableTorchFunction = torch._C.DisableTorchFunction
+OpOverload = torch._ops.OpOverload
+fp32_precision = torch._C._get_fp32_precision_getter
+is_all_true = torch._is_all_true
+ONNX_REGISTRY_LOGGER = "torch.onnx._internal.exporter._registration"
+
+# The attributes of a module:
+CHILDREN = "_modules"
+WEIGHT_TABLES = ("_parameters", "_buffers")
+FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+STATE_DICT_SETTINGS = ("_non_persistent_buffers_set", "_load_state_dict_post_hooks")
+
+implementation_address = operator.attrgetter("_cdata")  # of a tensor's c10::TensorImpl
+write_count = operator.attrgetter("_version")  # of a tensor
+schema = operator.attrgetter("_schema")  # of an `OpOverload`
+
+
+def operator_name(target: Any) -> str:
+    """Without its namespace and overload; empty for a node's target that is no operator."""
+    return getattr(target, "_opname", "")
+
+
+def is_in_forward_ad() -> bool:
+    """Whether forward-mode differentiation is under way."""
+    return bool(forward_ad._current_level >= 0)
