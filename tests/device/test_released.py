@@ -53,6 +53,25 @@ def test_plan():
             assert model.inputs[0].ranges == (BATCHES,)
 
 
+@pytest.mark.gpu_only
+def test_stripped_plan_keeps_its_note():
+    with trtcy.load(FOLDER / "stripped.plan") as model:
+        with pytest.raises(trtcy.PlanError, match="refit"):
+            model(X)
+        with pytest.raises(trtcy.ShapeError, match=r"has the shape \(8, 4\)"):
+            model.refit({"w": W.T})
+        model.refit({"w": W})
+        assert_equal(model(X), Y)
+
+
+@pytest.mark.gpu_only
+def test_refitted_model_of_a_plan():
+    with unpickle("model-of-plan-refitted") as model:
+        assert_equal(model(X), REFITTED_Y)
+        model.refit({"w": W})
+        assert_equal(model(X), Y)
+
+
 @pytest.mark.standins_only
 def test_recorded_algorithms_still_decide(line):
     if line != "10":
