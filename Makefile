@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest $(PARALLEL)
 THREADED := thread or soak or heartbeat or beside or test_pipeline or test_readback
 # MODEL may name a local copy of Xenova/all-MiniLM-L6-v2.
 FOLDER := $(if $(MODEL),"$(MODEL)")
-BENCHMARKS := scaling footprint context copies pipeline metadata memory soak limits training steps compiling
+BENCHMARKS := scaling footprint context copies pipeline metadata memory soak limits training steps compiling zoo
 # The real lean libraries that `make lean` opens.
 LEAN := 10.16.1.11 11.1.0.106 11.4.0.106
 export PATH := $(abspath $(BIN)):$(PATH)

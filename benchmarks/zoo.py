@@ -1,0 +1,186 @@
+"""Takes public architectures through `load`, fp16 and `compile`, and compares each with torch.
+
+Without a GPU, it shows only which of their exports build.
+"""
+
+import argparse
+import collections
+import concurrent.futures
+import functools
+import importlib
+import multiprocessing
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import trtcy
+from trtcy.comparison import Tolerance, measure
+from trtcy.driver._device import get_device
+
+BATCHES = 3, 2, 3  # the first again, as a context may keep something of another shape
+TOLERANCES = {"load": 2e-2, "fp16": 5e-2, "compile": 2e-2}  # of the largest value
+SIDE, TOKENS, VOCABULARY = 224, 24, 100
+
+TORCHVISION = """resnet18 resnext50_32x4d efficientnet_b0 mobilenet_v2 mobilenet_v3_small
+    shufflenet_v2_x0_5 squeezenet1_1 mnasnet0_5 regnet_y_400mf densenet121 convnext_tiny swin_t
+    lraspp_mobilenet_v3_large deeplabv3_mobilenet_v3_large"""
+TIMM = """vit_tiny_patch16_224 deit_tiny_distilled_patch16_224 levit_128s mobilevit_xxs
+    poolformer_s12 ghostnet_050 repvgg_a0 resnest14d nf_regnet_b0 mixer_s32_224 pvt_v2_b0
+    edgenext_xx_small convnextv2_atto tf_efficientnet_lite0"""
+TRANSFORMERS = "bert roberta electra gpt2 llama qwen2 gemma gpt_neox deberta-v2 mpnet"
+
+Built = tuple[torch.nn.Module, Callable[[int], tuple[torch.Tensor, ...]]]
+
+
+def images(batch: int) -> tuple[torch.Tensor]:
+    return (torch.randn(batch, 3, SIDE, SIDE),)
+
+
+def from_torchvision(name: str) -> Built:
+    import torchvision
+
+    backbone = {"weights_backbone": None} if "_mobilenet" in name else {}
+    return torchvision.models.get_model(name, **backbone), images
+
+
+def from_timm(name: str) -> Built:
+    import timm
+
+    return timm.create_model(name), images
+
+
+def from_transformers(name: str) -> Built:
+    import transformers
+
+    def padded(batch: int) -> tuple[torch.Tensor, ...]:
+        mask = (torch.arange(TOKENS) < torch.linspace(TOKENS, 5, batch)[:, None]).long()
+        return torch.randint(3, VOCABULARY, (batch, TOKENS)) * mask, mask
+
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "use_cache": False}
+    tokens = {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    config = transformers.AutoConfig.for_model(name, **sizes, **tokens)
+    return transformers.AutoModel.from_config(config), padded
+
+
+def from_torchaudio(name: str) -> Built:
+    from torchaudio import models
+
+    create, shape = {
+        "wav2letter": (functools.partial(models.Wav2Letter, input_type="mfcc"), (1, 200)),
+        "conv_tasnet": (functools.partial(models.ConvTasNet, msk_num_stacks=1), (1, 4000)),
+        "deepspeech": (functools.partial(models.DeepSpeech, 40, 128), (1, 50, 40)),
+    }[name]
+    return create(), lambda batch: (torch.randn(batch, *shape),)
+
+
+ARCHITECTURES = {
+    name: functools.partial(create, name)
+    for create, names in [
+        (from_torchvision, TORCHVISION),
+        (from_timm, TIMM),
+        (from_transformers, TRANSFORMERS),
+        (from_torchaudio, "wav2letter conv_tasnet deepspeech"),
+    ]
+    for name in names.split()
+}
+
+
+class FirstOutput(torch.nn.Module):
+    """Gives one tensor, whatever the architecture wraps it in."""
+
+    def __init__(self, inner: torch.nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        result = self.inner(x) if mask is None else self.inner(x, attention_mask=mask)
+        return next(iter(result.values())) if isinstance(result, dict) else result
+
+
+def prepare(name: str) -> Built:
+    """Zero weights and unit statistics would hide faults, so neither is left."""
+    torch.manual_seed(0)
+    module, draw = ARCHITECTURES[name]()
+    module = FirstOutput(module).requires_grad_(False).eval()
+    for parameter in module.parameters():
+        if parameter.abs().max() < 1e-4:
+            parameter.normal_(0, 0.1)
+    for norm in module.modules():
+        if getattr(norm, "track_running_stats", False):
+            norm.train().momentum = None  # which averages over the calls
+    module(*draw(8))
+    return module.eval(), draw
+
+
+def export(module: torch.nn.Module, example: tuple[torch.Tensor, ...], path: Path) -> None:
+    shapes = [{0: "batch"}] * len(example)
+    torch.onnx.export(module, example, path, dynamic_shapes=shapes, verbose=False)
+
+
+def judge(route: str, run: Callable[..., Any], calls: list[tuple[Any, torch.Tensor]]) -> str:
+    for inputs, expected in calls:
+        result = run(*(each.cuda() for each in inputs)).cpu().numpy()
+        difference = measure("", result, expected.numpy(), Tolerance(TOLERANCES[route], None))
+        if difference.problem:
+            return f"wrong: at batch {len(expected)}, {difference.problem}"
+    return "right"
+
+
+def try_routes(name: str) -> dict[str, str]:
+    """Each route's verdict, with its reason after a colon."""
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    module, draw = prepare(name)
+    calls = [(inputs, module(*inputs)) for inputs in map(draw, BATCHES)]
+    try:
+        on_gpu = bool(get_device("cuda"))
+    except trtcy.CudaError:
+        on_gpu = False
+    verdicts = {}
+    with tempfile.TemporaryDirectory() as folder:
+        export(module, calls[0][0], path := Path(folder, "model.onnx"))
+        for route in TOLERANCES if on_gpu else ("load", "fp16"):
+            precision = "fp16" if route == "fp16" else None
+            try:
+                if not on_gpu:
+                    trtcy.build(path, dims={"batch": (1, 3, 4)}, precision=precision)
+                    verdicts[route] = "built"
+                elif route == "compile":
+                    compiled = trtcy.torch.compile(module.cuda(), cache=False)
+                    verdicts[route] = judge(route, compiled, calls)
+                else:
+                    with trtcy.load(path, precision=precision, cache=False) as model:
+                        verdicts[route] = judge(route, model, calls)
+            except trtcy.Error as error:
+                verdicts[route] = f"refused: {error}"
+    return verdicts
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only the models with such a name")
+    pattern = parser.parse_args().pattern
+    names = [name for name in ARCHITECTURES if re.search(pattern, name)]
+    for package in "onnxscript", "timm", "torchaudio", "torchvision", "transformers":
+        importlib.import_module(package)  # once, for all the workers; none of them starts CUDA
+    totals: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    context = multiprocessing.get_context("fork")
+    with concurrent.futures.ProcessPoolExecutor(mp_context=context) as pool:
+        for name, verdicts in zip(names, pool.map(try_routes, names), strict=True):
+            for route, verdict in verdicts.items():
+                totals[route][verdict.partition(":")[0]] += 1
+                print(f"{name:34} {route:8} {verdict}", flush=True)
+    for route, counts in totals.items():
+        print(f"{route:8}", ", ".join(f"{count} {kind}" for kind, count in counts.items()))
+    return any(counts["wrong"] for counts in totals.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
