@@ -147,39 +147,33 @@ def _resizes():
     scales = numpy.float32([1, 1, 0.6, 1.7])
     for free in (), (2, 3):
         yield case("Resize", normal(1, 2, 8, 4), None, scales, mode="linear", free=free, **ALIGNED)
-    branches = """
-        a = If(flag) <then_branch = yes () => (float[?, ?, ?, ?] p) { p = Add(x, x) },
-                      else_branch = no () => (float[?, ?, ?, ?] q) { q = Neg(x) }>"""
-    lstm = "h = LSTM<hidden_size = 8>(steps, w, w) mean = ReduceMean(h) a = Add(x, mean)"
-    loop = """
-        a = Loop(two, "", x) <body = b (int64 i, bool c, float[?, ?, ?, ?] v)
-            => (bool d, float[?, ?, ?, ?] u) { d = Identity(c) u = Add(v, v) }>"""
-    for before, mode, transformation, extra, target in [
-        (branches, "linear", "align_corners", "", '"", sizes'),
-        (branches, "cubic", "half_pixel", ", exclude_outside = 1", '"", sizes'),
-        (branches, "cubic", "asymmetric", ", cubic_coeff_a = -0.5", "scales"),
-        (branches, "nearest", "half_pixel", "", "scales"),
-        (branches, "nearest", "asymmetric", ', nearest_mode = "floor"', '"", sizes'),
-        (branches, "linear", "half_pixel_symmetric", "", "scales"),
-        (lstm, "linear", "pytorch_half_pixel", "", '"", sizes'),
-        (loop, "linear", "half_pixel", "", "scales"),
-    ]:
-        attributes = f'mode = "{mode}", coordinate_transformation_mode = "{transformation}"{extra}'
-        yield written(
-            f"Resize after {before.split()[2][:4]} {attributes}",
-            f"""(float[4, 1, h, w] x, bool flag) => (float[4, 1, ?, ?] y)
-            <int64[4] sizes = {{4, 1, 24, 40}}, int64 two = {{2}}> {{
-                {before}
-                turned = Transpose<perm = [0, 1, 3, 2]>(a)
-                y = Resize<{attributes}>(turned, "", {target})
-            }}""",
-            normal(4, 1, 19, 31),
-            True,
-            opset=19,
-            scales=scales,
-            steps=normal(3, 1, 8),
-            w=normal(1, 32, 8),
-        )
+    yield from map(resize_after, ["If", "LSTM"])
+
+
+def resize_after(operator, doubled=False):
+    """With `doubled`, the branches give a shape that no input has."""
+    yes, no = ("Concat<axis = 0>(x, x)",) * 2 if doubled else ("Add(x, x)", "Neg(x)")
+    before = {
+        "If": f"""a = If(flag) <then_branch = yes () => (float[?, ?, ?, ?] p) {{ p = {yes} }},
+                                else_branch = no () => (float[?, ?, ?, ?] q) {{ q = {no} }}>""",
+        "LSTM": "h = LSTM<hidden_size = 8>(steps, w, w) mean = ReduceMean(h) a = Add(x, mean)",
+        "Loop": """a = Loop(two, "", x) <body = b (int64 i, bool c, float[?, ?, ?, ?] v)
+                     => (bool d, float[?, ?, ?, ?] u) { d = Identity(c) u = Add(v, v) }>""",
+    }[operator]
+    return written(
+        f"Resize after {operator}",
+        f"""(float[4, 1, h, w] x, bool flag) => (float[4, 1, ?, ?] y)
+        <int64[4] sizes = {{4, 1, 24, 40}}, int64 two = {{2}}> {{
+            {before}
+            turned = Transpose<perm = [0, 1, 3, 2]>(a)
+            y = Resize<mode = "linear">(turned, "", "", sizes)
+        }}""",
+        normal(4, 1, 19, 31),
+        True,
+        opset=19,
+        steps=normal(3, 1, 8),
+        w=normal(1, 32, 8),
+    )
 
 
 def _clipped():

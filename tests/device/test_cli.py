@@ -135,6 +135,8 @@ def test_each_command_builds_with_the_precision(
         return job.run(listener)
 
     built = []
+    # The real library keeps this process to the TF32 setting that it has.
+    monkeypatch.setattr("trtcy.builder.options.can_turn_off_tf32", lambda table: True)
     monkeypatch.setenv("TRTCY_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(sys.modules[trtcy.build.__module__], "run_in_child", run_in_process)
     numpy.savez("x.npz", x=models.values(4, 8))

@@ -4,7 +4,7 @@ import numpy
 import pytest
 
 import trtcy
-from tests import models, operators
+from tests import models, operators, processes
 from tests.device.tensors import assert_equal, on_gpu, stall, torch
 
 pytestmark = pytest.mark.gpu_only
@@ -61,11 +61,14 @@ def test_a_guarded_table_can_be_refitted():
 
 
 def test_without_tf32_products_have_all_their_digits():
-    x, w = operators.normal(64, 256), operators.normal(256, 64)
-    source = models.graph([("MatMul", "x", "w", "y")], {"x": [64, 256]}, {"y": [64, 64]}, {"w": w})
-    exact = x.astype("float64") @ w
-    rounded, full = (abs(trtcy.load(source, tf32=each)(x) - exact).max() for each in (True, False))
-    assert full < 1e-4 < rounded
+    script = """
+        from tests import operators
+        x, w = operators.normal(64, 256), operators.normal(256, 64)
+        y = trtcy.load(operators.case("MatMul", x, w).model, tf32=False)(x)
+        assert abs(y - x.astype("float64") @ w).max() < 1e-4
+    """
+    status, _, err = processes.run(script, NVIDIA_TF32_OVERRIDE="0")
+    assert status == 0, err
 
 
 def test_a_loop_gives_as_many_rows_as_it_made():

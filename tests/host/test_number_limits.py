@@ -83,11 +83,15 @@ def test_options_from_release_0_1_still_allow_float64():
         assert pickle.loads(pickle.dumps(options)) == BuildOptions(precision=after)
 
 
-def test_tf32_is_part_of_the_plan():
-    plans = [bytes(trtcy.build(models.mlp(64), tf32=tf32, isolate=False)) for tf32 in (True, False)]
-    assert plans[0] != plans[1]
+def test_tf32_is_turned_off_or_refused(monkeypatch):
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
+    with pytest.raises(trtcy.UnsupportedError, match="set NVIDIA_TF32_OVERRIDE=0"):
+        trtcy.build(models.mlp(64), tf32=False)
+    rounding = trtcy.build(models.mlp(64))
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert bytes(trtcy.build(models.mlp(64), tf32=False)) != bytes(rounding)
     with pytest.raises(trtcy.ArgumentError, match="built already"):
-        trtcy.load(trtcy.Plan.load(plans[0]), tf32=False)
+        trtcy.load(rounding, tf32=False)
 
 
 @pytest.mark.parametrize(

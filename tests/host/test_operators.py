@@ -106,6 +106,8 @@ def test_forms_that_have_no_rewrite():
         (boxes, "RoiAlign node .* plugin"),
         (clip, "Clip node .* int8 bounds"),
         (grown, "ConvTranspose node .* unknown"),
+        (operators.resize_after("Loop"), "Loop node .* varying shape"),
+        (operators.resize_after("If", doubled=True), "If node .* varying shape"),
     ):
         with pytest.raises(trtcy.UnsupportedError, match=message):
             trtcy.Network.from_onnx(case.model)

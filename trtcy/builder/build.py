@@ -11,7 +11,7 @@ from trtcy.builder.algorithms import AlgorithmSelector
 from trtcy.builder.child import BuilderKilledError, run_in_child
 from trtcy.builder.job import Job
 from trtcy.builder.network import Network
-from trtcy.builder.options import BuildOptions, DebugTensors, Formats
+from trtcy.builder.options import TF32_OVERRIDE, BuildOptions, DebugTensors, Formats
 from trtcy.builder.progress import show_progress
 from trtcy.builder.source import OnnxModel, OnnxSource
 from trtcy.cache import Cache, entry_name, file_digest
@@ -60,6 +60,7 @@ def build(
         TensorRT lacks, to be computed as float32.
     tf32
         Let float32 products and convolutions round their operands to TF32, which is faster.
+        On TensorRT-RTX, `False` also needs `NVIDIA_TF32_OVERRIDE=0` in the environment.
     refit
         Let a `Refitter` replace the weights. TensorRT-RTX needs a GPU for such a build.
     strip_weights
@@ -116,7 +117,7 @@ def get_plan(
     """
     if (key := job.options.cache_key) is None:
         cache = Cache(None)
-    target = get_library().version, gpu and (gpu.name, gpu.capability)
+    target = get_library().version, gpu and (gpu.name, gpu.capability), os.getenv(TF32_OVERRIDE)
     plugins = list(map(file_digest, job.plugins))
     ingredients = job.model.fingerprint(), job.profiles, key, target, plugins
     failure, was_built = entry_name("failure", *ingredients), False

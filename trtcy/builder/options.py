@@ -15,6 +15,8 @@ from trtcy.values import TensorInfo
 Formats = Mapping[str, TensorFormat | str] | None
 DebugTensors = Iterable[str] | Literal["unfused"]
 
+TF32_OVERRIDE = "NVIDIA_TF32_OVERRIDE"  # a plan runs only under the value that it was built with
+
 
 @dataclass(frozen=True)
 class BuildOptions:
@@ -109,6 +111,11 @@ class BuildOptions:
             raise UnsupportedError(f"{table} has no algorithm selector; {remedy}")
         if self.timing_cache is not None and quirks.lacks_timing_cache:
             raise UnsupportedError(f"{table} has no timing cache; {same_bytes}")
+        if not self.tf32 and not can_turn_off_tf32(table):
+            raise UnsupportedError(
+                f"{table} uses TF32 whatever a build asks; to turn it off, set {TF32_OVERRIDE}=0 "
+                "for this process, and for each that runs its plans"
+            )
         if self.debug_tensors and quirks.lacks_named_debug_tensors:
             raise UnsupportedError(
                 f'{table} does not report tensors by name; use debug_tensors="unfused"'
@@ -118,6 +125,11 @@ class BuildOptions:
             and "VExecutionContext.setUnfusedTensorsDebugState" not in table.methods
         ):
             raise UnsupportedError(f"{table} cannot report unfused tensors; list them by name")
+
+
+def can_turn_off_tf32(table: Table) -> bool:
+    """Whether `tf32=False` would have its effect."""
+    return not table.quirks.ignores_tf32_flag or os.environ.get(TF32_OVERRIDE) == "0"
 
 
 def _formats(given: Mapping[str, TensorFormat | str]) -> dict[str, TensorFormat]:

@@ -9,7 +9,8 @@ from typing import Any
 import onnx
 import torch
 
-from trtcy.builder.options import BuildOptions
+from trtcy.abi._library import get_library
+from trtcy.builder.options import BuildOptions, can_turn_off_tf32
 from trtcy.builder.source import OnnxModel
 from trtcy.cache import Cache, digest
 from trtcy.errors import UnsupportedError
@@ -93,6 +94,8 @@ class CompiledGraph:
 
         data, ranges = graph.SerializeToString(), _ranges(graph, names, shapes, dims)
         tf32 = precision.allows_tf32(graph, traced.tf32)
+        if request.device.type == "cuda" and not can_turn_off_tf32(get_library().table):
+            tf32 = True
         key = f"{digest(data)} {request.device} {ranges} {tf32}"
         static_shapes = {
             names[index]: shapes[index] for index in self._passed if index < len(shapes)

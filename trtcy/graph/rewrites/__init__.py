@@ -20,6 +20,7 @@ REWRITES: dict[str, Rewrite] = {
     "GRU": recurrent.recurrent,
     "GlobalLpPool": reduction.global_lp_pool,
     "GroupNormalization": normalization.group_norm,
+    "If": control_flow.branch,
     "InstanceNormalization": normalization.instance_norm,
     "LSTM": recurrent.recurrent,
     "LogSoftmax": normalization.log_softmax,

@@ -9,12 +9,26 @@ from trtcy.graph.replacement import Outputs, Replacement
 def decomposable(new: Replacement) -> Outputs:
     """Without this mark, TensorRT refuses attention that it has no fused kernel for.
 
-    In float32, its builder also crashes if one tensor is both the query and the key.
+    In float32, its builder also crashes if one tensor is both the query and the key. Its
+    decomposed form gives NaN for a row that is masked whole, where ONNX has zeros.
     """
     query, key, *rest = new.inputs
     if query is key and query.dtype == ir.DataType.FLOAT:
         query, key = (new.add("Mul", query, new.scalar(factor, query)) for factor in (0.5, 2))
-    return new.again([query, key, *rest], TRT_decomposable=new.get("TRT_decomposable", 1))
+    result, *others = new.again(
+        [query, key, *rest], TRT_decomposable=new.get("TRT_decomposable", 1)
+    )
+    if new.operands(4)[3] is None:
+        return [result, *others]
+    # Zero for each item of the batch, or NaN where its operands are not finite.
+    rank = len(analysis.static_shape(new.inputs[0])) or (3 if new.get("q_num_heads") else 4)
+    axes = range(1, rank)
+    zeros = [
+        new.add("ReduceSum", new.add("Mul", each, new.scalar(0, each)), new.constant(axes))
+        for each in (query, key, rest[0])
+    ]
+    filling = new.add("Add", new.add("Add", *zeros[:2]), new.cast_like(zeros[2], query))
+    return [new.add("Where", new.add("IsNaN", result), filling, result), *others]
 
 
 def rotary_embedding(new: Replacement) -> Outputs:
