@@ -67,6 +67,15 @@ def pytest_ignore_collect(collection_path, config):
     return (config.getoption("standins") and needs_real_libraries) or None
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    """An idle builder serves only the environment that it started in."""
+    os.environ.pop("PYTEST_CURRENT_TEST", None)
+
+
+pytest_fixture_setup = pytest_pyfunc_call
+
+
 @functools.cache
 def has_gpu():
     import trtcy

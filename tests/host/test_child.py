@@ -97,6 +97,43 @@ def test_child_forked_during_a_build_can_build():  # M2
     assert processes.eventually(lambda: has_ended(child), 10)
 
 
+def test_an_idle_child_serves_the_next_build_and_then_ends():
+    script = """
+    import psutil
+    from trtcy.builder import child
+    from tests.processes import eventually
+    def build():
+        plan = bytes(trtcy.build(models.mlp(2), verify=False))
+        (only,) = psutil.Process().children()
+        return only, plan
+    first = build()
+    assert build() == first
+    first[0].kill()
+    second = build()
+    os.environ["ANOTHER"] = "setting"
+    child.IDLE_SECONDS = 1
+    third = build()
+    assert len({first[0], second[0], third[0]}) == 3 and first[1] == second[1] == third[1]
+    assert eventually(lambda: not psutil.Process().children())
+    """
+    assert processes.run(script) == (0, "", "")
+
+
+def test_a_fork_leaves_its_parents_idle_child_alone():
+    script = """
+    import psutil, warnings
+    warnings.simplefilter("ignore", DeprecationWarning)
+    trtcy.build(models.mlp(2), verify=False)
+    before = psutil.Process().children()
+    if os.fork() == 0:
+        sys.exit(trtcy.build(models.mlp(3), verify=False).line != "rtx")
+    assert os.wait()[1] == 0
+    trtcy.build(models.mlp(4), verify=False)
+    assert psutil.Process().children() == before
+    """
+    assert processes.run(script) == (0, "", "")
+
+
 def test_progress_shows_on_a_terminal():
     ours, theirs = pty.openpty()
     command = [sys.executable, "-c", f"{processes.PRELUDE}trtcy.build(models.mlp(2))"]
