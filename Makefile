@@ -8,7 +8,8 @@ PYTEST := $(BIN)/python -m pytest $(PARALLEL)
 THREADED := thread or soak or heartbeat or beside or test_pipeline or test_readback
 # MODEL may name a local copy of Xenova/all-MiniLM-L6-v2.
 FOLDER := $(if $(MODEL),"$(MODEL)")
-BENCHMARKS := scaling footprint context copies pipeline metadata memory soak limits training steps compiling zoo fallback
+BENCHMARKS := scaling footprint context copies pipeline metadata memory soak limits training steps compiling zoo \
+	fallback shapes engines decoding
 # The real lean libraries that `make lean` opens.
 LEAN := 10.16.1.11 11.1.0.106 11.4.0.106
 # The TensorRT-RTX that `make newest` builds with. The default install stays on one that runs on Hopper.

@@ -9,6 +9,7 @@ import functools
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy
@@ -30,12 +31,26 @@ Kernels = trt.DynamicShapesKernelSpecializationStrategy
 
 
 @functools.cache
+def logger() -> Any:
+    return trt.Logger(trt.Logger.ERROR)
+
+
+@functools.cache
 def runtime() -> Any:
-    return trt.Runtime(trt.Logger(trt.Logger.ERROR))
+    return trt.Runtime(logger())
 
 
 def load_engine(plan: trtcy.Plan) -> Any:
     return runtime().deserialize_cuda_engine(bytes(plan))
+
+
+def build_as_given(path: Path) -> bytes:
+    """A plan for an ONNX model of fixed shapes, with none of trtcy's rewrites."""
+    builder = trt.Builder(logger())
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger())
+    assert parser.parse_from_file(str(path)), parser.get_error(0)
+    return bytes(builder.build_serialized_network(network, builder.create_builder_config()))
 
 
 class Bindings:
@@ -124,7 +139,9 @@ class Bindings:
 
     def _bind(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         self.context.set_input_shape(self.inputs[0], x.shape)
-        y = x.new_empty(tuple(self.context.get_tensor_shape(self.output)))
+        dtype = numpy.dtype(trt.nptype(self.engine.get_tensor_dtype(self.output)))
+        shape = tuple(self.context.get_tensor_shape(self.output))
+        y = x.new_empty(shape, dtype=getattr(torch, dtype.name))
         self.context.set_tensor_address(self.inputs[0], x.data_ptr())
         self.context.set_tensor_address(self.output, y.data_ptr())
         return x, y

@@ -1,13 +1,16 @@
 """Checks and times contenders on the GPU, in interleaved rounds."""
 
+import contextlib
+import fcntl
 import gc
 import itertools
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy
@@ -110,6 +113,31 @@ def race(
     gc.unfreeze()
     check(contenders, verify)
     return {name: summarize(bursts[name], waits[name]) for name in contenders}
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Benchmarks that prepare side by side take turns in such a block."""
+    with Path(__file__).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def on_gpu(call: Callable[[], object], count: int, rounds: int = 5) -> float:
+    """The GPU's milliseconds for a call, in the best round. All are queued before it starts."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    times, cycles = [], 0
+    for _ in range(1 + rounds):
+        began = time.perf_counter()
+        torch.cuda._sleep(cycles)
+        start.record()
+        for _ in range(count):
+            call()
+        end.record()
+        cycles = int(3e9 * (time.perf_counter() - began))
+        end.synchronize()
+        times.append(start.elapsed_time(end) / count)
+    return min(times[1:])
 
 
 def check(contenders: dict[str, Contender], verify: Callable[[Inputs, Any], None]) -> None:

@@ -456,6 +456,23 @@ def dynamic_layer():
     )
 
 
+def cache_write(shape, starts, steps=2, dtype="float32", **attributes):
+    """A `TensorScatter` of some steps into a cache of that shape."""
+    update = list(shape)
+    update[attributes.get("axis", -2)] = steps
+    arrays = Fed(normal(*shape, dtype=dtype)), Fed(normal(*update, dtype=dtype))
+    starts = None if starts is None else Fed(numpy.array(starts))
+    return standard("TensorScatter", *arrays, starts, gives=[dtype], opset=24, **attributes)
+
+
+def _caches():
+    yield cache_write([2, 3, 8, 16], [6, 1])
+    yield cache_write([2, 3, 8, 16], None, dtype="float16")
+    yield cache_write([2, 3, 8, 16], [7, 17], mode="circular")
+    yield cache_write([2, 8, 3, 16], [0, 5], axis=1)
+    yield cache_write([3, 8, 4], [0, 5, 2], 3)
+
+
 def _branches():
     """A merged decoder has all its layers in the branches of an If."""
     return written(
@@ -488,6 +505,7 @@ CASES = [
     *_quantized_products(),
     *_bits(),
     *_others(),
+    *_caches(),
     *map(embedding, ["uint8", "int8"]),
     dynamic_layer(),
     _branches(),

@@ -103,6 +103,11 @@ def _stage(caller: Caller, *inputs: Any) -> list[Any]:
     if caller.executor.pads and caller.executor.device != "cpu":
         raise UnsupportedError("buckets cannot pad a traced array; load the model without them")
     shapes = caller.infer([each.shape for each in inputs], [each.dtype.name for each in inputs])
+    for name in caller.executor.in_place.values():
+        raise UnsupportedError(
+            f"the model updates input {name!r} in place, and JAX's arrays cannot be written; "
+            "use model.session, with NumPy's"
+        )
     results = []
     for tensor, shape in zip(caller.executor.outputs, shapes, strict=True):
         _require_dtype(tensor)

@@ -160,11 +160,12 @@ NO_REPAIR = Repair()
 
 
 class Workarounds(NamedTuple):
-    """What one build changes in a legalized graph, for its library and for its faults."""
+    """What one build changes in a legalized graph, for its library, its faults and its speed."""
 
     split: tuple[str, ...] = ()  # the operators whose float32 nodes must not be rounded to TF32
     equalize_filters: bool = False
     repair: Repair = NO_REPAIR
+    optimize: bool = False
 
 
 NO_WORKAROUNDS = Workarounds()

@@ -124,6 +124,35 @@ def test_a_write_past_the_end_of_a_cache_gives_nan_and_stays_inside(backend):
     assert backend.report().in_torch == 0
 
 
+@pytest.mark.parametrize("reads_first", [False, True])
+def test_a_step_writes_its_cache_in_place_and_advances_its_counters(
+    backend, monkeypatch, reads_first
+):
+    monkeypatch.setattr("trtcy.torch.caches.DEVICES", [DEVICE])
+    layer = nn.Linear(8, 8, device=DEVICE)
+
+    def step(x, cache, length, calls):
+        old = cache.sum(2, True) if reads_first else 0
+        cache.index_copy_(2, length[None], layer(x) + old)
+        length.add_(1)
+        calls.add_(2)
+        return layer(cache).sum(2)
+
+    def new_state():
+        counters = (torch.tensor(each, device=DEVICE) for each in (1, 5))
+        return torch.ones(2, 3, 8, 8, device=DEVICE), *counters
+
+    compiled, ours, theirs = torch.compile(step, backend=backend), new_state(), new_state()
+    for x in randn(6, 2, 3, 1, 8):
+        assert_close(compiled(x.clone(), *ours), step(x, *theirs))
+        assert_close(ours, theirs)
+    (dispatcher,), report = backend._shared.dispatchers, backend.report()
+    (model,) = dispatcher.models.values()
+    assert (b"TensorScatter" in bytes(model.content.data)) != reads_first
+    assert bool(model.caller.executor.in_place) == (DEVICE == "cuda" and not reads_first)
+    assert (report.calls, report.in_torch) == (6, 0)
+
+
 def test_autocast_and_inference_mode(backend):
     source, x = mlp(), randn(6, 8)
 

@@ -161,6 +161,37 @@ def test_an_unfit_weight_is_copied_with_one_warning(caplog):
     assert caplog.text.count("copied on every call") == 1
 
 
+@pytest.mark.parametrize("weights", ["live", "frozen"])
+def test_channels_last_is_read_in_place_and_kept(caplog, weights):
+    source = nn.Sequential(nn.Conv2d(4, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, (3, 1))).to(DEVICE)
+    x, last = randn(2, 4, 9, 7), {"memory_format": torch.channels_last}
+    compiled = trtcy.torch.compile(source, weights=weights)
+
+    def assert_same(x):
+        assert_matches(compiled, source, x)
+        with torch.no_grad():
+            assert compiled(x).stride() == source(x).stride()
+
+    assert_same(x)
+    assert_same(x.contiguous(**last))
+    source.to(**last)
+    compiled = compiled if weights == "live" else trtcy.torch.compile(source, weights=weights)
+    for batch in 2, 3:
+        assert_same(randn(batch, 4, 9, 7))
+        if weights == "live":
+            source[0].weight.data.neg_()
+    assert "copied" not in caplog.text
+
+
+def test_a_large_module_is_first_exported_for_its_shapes_alone(monkeypatch):
+    monkeypatch.setattr("trtcy.torch.specialization.MANY_WEIGHTS", 4)
+    compiled = trtcy.torch.compile(source := mlp())
+    for batch, exports in (6, 1), (4, 2), (5, 2), (6, 2):
+        assert_matches(compiled, source, randn(batch, 8))
+        assert compiled.report().exports == exports
+    assert len(compiled._dispatcher.models) == 2
+
+
 @needs_gpu
 def test_weights_are_not_copied_even_for_inputs_at_new_addresses():
     source = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(9))).to(DEVICE).half()

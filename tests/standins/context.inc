@@ -142,6 +142,8 @@ bool enqueue(Context* self, void* stream) try {
     Network const* network = self->engine().network.get();
     for (auto const& port : network->ports) {
         if (!self->addresses[port.name] && !self->allocators[port.name]) throw std::runtime_error("no address for " + port.name);
+        char const* const source = network->aliased(port.name);
+        if (source && self->addresses[source] != self->addresses[port.name]) throw std::runtime_error(port.name + " is not at its input's address");
     }
     std::string values;
     for (auto const& port : network->ports) {

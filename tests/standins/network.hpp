@@ -195,6 +195,14 @@ struct Network {
         }
     }
 
+    // A node named "in place" writes its result into its first input, as TensorScatter does.
+    char const* aliased(std::string const& output) const {
+        for (auto const& node : nodes) {
+            if (node.output == output && node.name == "in place") return node.inputs[0].c_str();
+        }
+        return nullptr;
+    }
+
     // Adds every node's output to the inputs. Throws if their shapes do not fit.
     Tensors compute(Tensors all, bool with_values) const {
         std::map<std::string, int64_t> named;

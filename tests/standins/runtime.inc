@@ -56,7 +56,7 @@ Engine* deserialize(Runtime* runtime, char const* data, size_t size) {
             return number(self->port(name).is_shape_tensor ? "TensorLocation.kHOST" : "TensorLocation.kDEVICE");
         }},
         {"isShapeInferenceIO", [](Engine* self, char const* name) { return self->port(name).is_shape_tensor; }},
-        {"getAliasedInputTensor", [](Engine*, char const*) -> char const* { return nullptr; }},
+        {"getAliasedInputTensor", [](Engine* self, char const* name) { return self->network->aliased(name); }},
         {"getTensorFormatV2", [](Engine* self, char const* name, int) {
             return number(std::string("TensorFormat.") + self->port(name).format.name);
         }},

@@ -54,7 +54,8 @@ class Job:
         """A refit from ONNX knows nothing of them, so with `refit` none may add a constant."""
         table = get_library().table
         equalize = table.quirks.confuses_depthwise_kernels and not self.options.refit
-        return Workarounds(self.options.operators_to_split(table), equalize, self.repair)
+        optimize = self.options.optimize and not self.options.refit
+        return Workarounds(self.options.operators_to_split(table), equalize, self.repair, optimize)
 
     def fixed(self, extents: Mapping[str, Shape]) -> "Job":
         """The job for just these shapes, or values of shape tensors."""

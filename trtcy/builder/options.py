@@ -47,6 +47,7 @@ class BuildOptions:
     optimization_level: int | None = None
     version_compatible: bool = False
     weight_streaming: streaming.Budget = None  # the plan depends only on whether there is one
+    optimize: bool = True  # off only to measure what `graph.optimize` gains
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "tf32" not in state:  # pickled by 0.1, whose models all computed float64 as float32
@@ -120,7 +121,7 @@ class BuildOptions:
             (self.refit, self.strip_weights),
             (self.precision, self.tf32, self.tf32_kinds),
         )
-        search = self.compute_capabilities, self.workspace, self.optimization_level
+        search = self.compute_capabilities, self.workspace, self.optimization_level, self.optimize
         flags = self.version_compatible, self.weight_streaming is not None
         return [self.verbosity, self.formats, debug, weights, types, search, flags]
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from trtcy.errors import BuildError, UnsupportedError
 from trtcy.graph import (
     analysis,
+    caches,
     depthwise,
     float64,
     functions,
@@ -18,6 +19,7 @@ from trtcy.graph import (
     repairs,
     tf32,
 )
+from trtcy.graph.optimize import optimize
 from trtcy.graph.precision import lower
 from trtcy.graph.reading import NOT_NAMES, encode, external_extent, external_tensors
 from trtcy.graph.replacement import replace
@@ -48,11 +50,14 @@ def legalize(
     _declare_inputs(proto.graph, ranks, label)
     try:
         model, index_limits = _rewrite(ir.from_proto(proto), label, precision)
+        if workarounds.optimize:
+            optimize(model, label)
         if workarounds.equalize_filters:
             depthwise.equalize_filters(model, label)
         if workarounds.split:
             tf32.split_products(model, workarounds.split, label)
         repairs.apply(model, workarounds.repair)
+        caches.lower_scatters(model, label)
         return Legalized(encode(ir.to_proto(model), label), index_limits)
     except (ir.serde.SerdeError, TypeError, ValueError, LookupError, AttributeError) as error:
         while error.__cause__ is not None:

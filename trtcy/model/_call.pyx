@@ -178,6 +178,11 @@ cdef class Executor:
         """For each input, the size of the table that its values look into; 0 if none is known."""
         return [0] * len(self.inputs)
 
+    @property
+    def in_place(self) -> dict:
+        """For each output that is written into an input's device array, that input, by name."""
+        return {}
+
     cpdef list run(self, list inputs, list targets, ArrayView result_like):
         """The results. `targets` has a view or `None` for each output, or is `None` without `out`.
 

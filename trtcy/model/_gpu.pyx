@@ -15,7 +15,7 @@ from trtcy.arrays._transfers cimport (
     order_after,
     track_targets,
 )
-from trtcy.arrays._view cimport HOST, READ, ArrayView, view_of
+from trtcy.arrays._view cimport HOST, READ, ArrayView, find_overlap, view_of
 from trtcy.driver._device cimport pool_of
 from trtcy.driver._host_memory cimport find_pin
 from trtcy.driver._pending cimport PendingOp
@@ -45,7 +45,7 @@ import logging
 import weakref
 
 from trtcy import dtypes
-from trtcy.enums import TensorLocation
+from trtcy.enums import TensorFormat, TensorLocation
 from trtcy.errors import ArgumentError, BoundsError, MismatchError, ShapeError, UnsupportedError
 from trtcy.model._call import Caller
 from trtcy.model.refit import refit
@@ -77,6 +77,7 @@ cdef class GpuExecutor(Executor):
     cdef object user_captures  # by capture and stream
     cdef vector[Py_ssize_t] positions
     cdef tuple hidden
+    cdef dict states  # as `CallSignature.states`
     cdef vector[char] by_value
     cdef vector[int64_t] index_limits  # for each input, or 0
 
@@ -99,6 +100,8 @@ cdef class GpuExecutor(Executor):
         self.hidden = tuple(
             [engine.position(tensor.name) for tensor in engine.outputs if tensor.name not in given]
         )
+        order = list(self.positions)
+        self.states = {order.index(at): order.index(of) for at, of in engine.aliased.items()}
         limits = engine.note.index_limits
         by_name = {tensor.name: limits.get(index, 0) for index, tensor in enumerate(engine.inputs)}
         for tensor in inputs:
@@ -127,6 +130,11 @@ cdef class GpuExecutor(Executor):
     @property
     def table_sizes(self) -> list:
         return self.index_limits
+
+    @property
+    def in_place(self) -> dict:
+        names = self.input_names + self.output_names
+        return {names[index]: names[source] for index, source in self.states.items()}
 
     def probe(self, str kernels not None) -> GpuExecutor:
         """An executor of the engine for a check, with contexts, graphs and counts of its own.
@@ -209,7 +217,7 @@ cdef class GpuExecutor(Executor):
             if not self.is_probe and self.factory.may_widen(self.inputs, shapes):
                 return None
             raise
-        signature.hidden = self.hidden
+        signature.hidden, signature.states = self.hidden, self.states
         return signature
 
     cdef list call(
@@ -250,6 +258,8 @@ cdef class GpuExecutor(Executor):
             for view in targets:
                 if view is not None and view.contiguous:
                     self.look_for_pin(view)
+        if self.states:
+            self.check_states(views, targets)
 
         cdef bytes key = signature_key(views, self.by_value, targets, result_like)
         if self.generation != self.handle.refit_lock.generation and self.verifier is not None:
@@ -288,7 +298,9 @@ cdef class GpuExecutor(Executor):
         cdef list results = []
         for index in range(len(signature.allocators)):
             view = None if targets is None else targets[index]
-            if view is None:
+            if self.states and (state := self.state_on_device(views)) is not None:
+                view = state
+            elif view is None:
                 view = _fresh(signature.allocators[index]())
             elif not _is_direct(view):
                 view = _fresh(view.kind.library.allocator(view.shape, view.dtype, view.device)())
@@ -319,6 +331,36 @@ cdef class GpuExecutor(Executor):
         elif slot is not None:
             slot.work = self.follow(signature, views, results, stream, library)
         return results
+
+    cdef int check_states(self, list inputs, list targets) except -1:
+        """Refuse an array of `out` for a state, and a state that shares memory with an input."""
+        cdef ArrayView view
+        cdef list read = inputs.copy(), written = [None] * len(inputs)
+        for index, source in self.states.items():
+            if targets is not None and targets[index - len(inputs)] is not None:
+                raise ArgumentError(
+                    f"output {self.output_names[index - len(inputs)]!r} is written into the array "
+                    f"of input {self.input_names[source]!r}, so leave it out of out"
+                )
+            view = inputs[source]
+            if view.device != HOST:
+                read[source], written[source] = None, view
+        if overlap := find_overlap(read, written):
+            first, second = [self.input_names[index % len(inputs)] for index in overlap]
+            raise ArgumentError(
+                f"the arrays for {first!r} and {second!r} overlap, and {second!r} is updated in "
+                "place; give each its own"
+            )
+        return 0
+
+    cdef ArrayView state_on_device(self, list views):
+        """The array of the output that comes after `views`, if that is one of theirs."""
+        source = self.states.get(len(views))
+        cdef ArrayView view = None if source is None else views[source]
+        if view is None or view.device == HOST:
+            return None
+        view.kind.library.note_write(view.array)
+        return view_of(view.array, "a result")
 
     cdef inline int look_for_pin(self, ArrayView view) except -1:
         if view.device == HOST and view.nbytes > MAPPED_BYTES:
@@ -541,8 +583,8 @@ cdef str _unsupported(EngineHandle engine, Py_ssize_t position):
     tensor = engine.tensors[position]
     if dtypes.is_packed(tensor.dtype):
         return f"is of the packed type {tensor.dtype}"
-    if engine.aliased[position]:
-        return "shares an input's memory, as the result of a TensorScatter does"
+    if position in engine.aliased and tensor.format is not TensorFormat.LINEAR:
+        return "shares an input's memory, and is not linear"
     on_host = tensor.location is TensorLocation.HOST
     if not engine.is_input[position]:
         return "is an output on the host" if on_host else None

@@ -54,6 +54,7 @@ cdef class Lane:
     cdef LaneContext new_context(self, int profile, bint generic)
     cdef int set_shapes(self, LaneContext context, CallSignature signature) except -1
     cdef int set_addresses(self, LaneContext context, CallSignature signature, bint relay) except -1
+    cdef int spare_states(self, LaneContext context, CallSignature signature) except -1
     cdef char* room_for_hidden(self, CallSignature signature) except NULL
     cdef int set_allocators(self, LaneContext context, CallSignature signature) except -1
     cdef int resolve(self, CallSignature signature) except -1

@@ -7,7 +7,7 @@ kept in one order. One thread holds the lane for the whole of a call.
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cuda cimport CUfunction, query
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 from trtcy_execution cimport Graph, select_profile
 
 from trtcy.abi._dims cimport to_shape
@@ -143,7 +143,7 @@ cdef class Lane:
             binding = &signature.bindings[index]
             if binding.placement != VALUES and binding.placement != GROWN:
                 address = self.addresses[index]
-                if relay and binding.size:
+                if relay and binding.size and not binding.is_state:
                     address = self.relay_memory.data() + binding.relay_offset
                 context.native.setTensorAddress(<bytes>self.engine.names[binding.position], address)
         for index in range(<size_t>len(self.weight_names)):
@@ -154,6 +154,14 @@ cdef class Lane:
         for position, offset in signature.hidden_offsets:
             address = self.room_for_hidden(signature) + <size_t>offset
             context.native.setTensorAddress(<bytes>self.engine.names[position], address)
+        return 0
+
+    cdef int spare_states(self, LaneContext context, CallSignature signature) except -1:
+        """Keep a run whose results will be overwritten from updating the states too."""
+        cdef char* address = self.room_for_hidden(signature) + signature.spare_offset
+        for binding in signature.bindings:
+            if binding.is_state:
+                context.native.setTensorAddress(<bytes>self.engine.names[binding.position], address)
         return 0
 
     cdef char* room_for_hidden(self, CallSignature signature) except NULL:
@@ -292,15 +300,17 @@ cdef class Lane:
 
     cdef object key_of(self, CallSignature signature, bint relay):
         """The signature, and the addresses that its graph or its relay keeps."""
-        cdef size_t first = signature.bindings.size() if relay else 0
-        cdef Py_ssize_t head = len(signature.key), tail = (
-            signature.bindings.size() + 1 - first
-        ) * sizeof(char*)
+        cdef size_t index, count = signature.bindings.size()
+        cdef size_t first = count if relay and not signature.states else 0
+        cdef Py_ssize_t head = len(signature.key), tail = (count + 1 - first) * sizeof(char*)
         cdef bytes key = PyBytes_FromStringAndSize(NULL, 1 + head + tail)
         cdef char* data = PyBytes_AS_STRING(key)
         data[0] = relay
         memcpy(data + 1, PyBytes_AS_STRING(signature.key), head)
         memcpy(data + 1 + head, &self.addresses[first], tail)
+        for index in range(first, count if relay else 0):
+            if not signature.bindings[index].is_state:
+                memset(data + 1 + head + index * sizeof(char*), 0, sizeof(size_t))
         return key if self.weight_addresses is None else (key, self.weight_addresses)
 
     cdef int launch_or_capture(self, CallSignature signature, CUstream stream) except -1:
@@ -359,13 +369,18 @@ cdef class Lane:
     cdef int enqueue_plainly(
         self, LaneContext context, CallSignature signature, CUstream stream
     ) except -1:
+        cdef bint spares = self.engine.needs_full_order and len(signature.states) > 0
         self.set_shapes(context, signature)
         if signature.grows or context.hooks is not None:
             self.set_allocators(context, signature)
             context.hooks.begin([])
         try:
             self.set_addresses(context, signature, False)
+            if spares:
+                self.spare_states(context, signature)
             self.engine.enqueue(context.native, self.timeline, stream, False)
+            if spares:
+                self.set_addresses(context, signature, False)
         finally:
             if context.hooks is not None:
                 context.hooks.finish(self.timeline.end(), None)
@@ -480,6 +495,8 @@ cdef class Lane:
         self.after.clear()
         for index in range(signature.bindings.size()):
             binding = &signature.bindings[index]
+            if binding.is_state:
+                continue
             own = self.relay_memory.data() + binding.relay_offset
             if index < signature.input_count:
                 self.before.add(own, self.addresses[index], binding.size)

@@ -261,6 +261,8 @@ cdef class UserCapture:
             room = (signature.bindings[index].size // ALIGNMENT + 1) * ALIGNMENT
             offsets.append(0 if index < signature.input_count else size)  # the inputs share theirs
             size = max(size, room) if index < signature.input_count else size + room
+        for index, source in signature.states.items():
+            offsets[source] = offsets[index]
         lane.timeline.enter(side)
         memory = pool_of(lane.engine.device).allocate(size, side)
         try:

@@ -28,6 +28,7 @@ cdef struct TensorBinding:
     size_t pinned_offset, device_offset  # in staging memory
     size_t relay_offset
     char* values
+    bint is_state  # an input that the engine updates in place, or the output that is that update
 
 
 cdef class CallSignature:
@@ -42,9 +43,11 @@ cdef class CallSignature:
     cdef list values  # keeps the bindings' values alive
     cdef list output_shapes, allocators
     cdef dict layouts  # by binding, for the tensors that are not linear
+    cdef dict states  # for the binding of each output that is updated in place, that of its input
     cdef tuple hidden  # the positions of the engine's outputs that are not the model's
     cdef list hidden_offsets  # each of those, with its place in a lane's memory for them
     cdef size_t pinned_bytes, staged_bytes, hidden_bytes
+    cdef size_t spare_offset  # in that memory, of room for a run that must leave the states alone
     cdef bint waits  # some output goes to the host
     cdef bint uploads, downloads  # some input, or output, is COPIED or DIRECT
     cdef bint borrows  # some input is DIRECT

@@ -9,7 +9,7 @@ from libcpp.string cimport string
 from libcpp.vector cimport vector
 from trtcy_execution cimport kMaxCopies
 
-from trtcy.abi._dims cimport to_dims
+from trtcy.abi._dims cimport to_dims, to_shape
 from trtcy.arrays._view cimport ALIGNMENT, HOST, view_of
 
 import math
@@ -102,20 +102,21 @@ cdef class CallSignature:
         cdef TensorBinding* binding
         cdef size_t index, relay_bytes = 0
         cdef list views = inputs + (targets or [None] * len(executor.outputs))
+        cdef list likes = [view or result_like for view in views]
+        cdef list made_like = [result_like] * len(executor.outputs)
+        for index, source in self.states.items():
+            self.bindings[index].is_state = self.bindings[<size_t>source].is_state = True
+            likes[index] = made_like[index - self.input_count] = inputs[source]
         self.allocators = [
-            result_like.kind.library.allocator(
-                (0,) if -1 in shape else shape, tensor.dtype, result_like.device
-            )
-            for shape, tensor in zip(self.output_shapes, executor.outputs)
+            view.kind.library.allocator((0,) if -1 in shape else shape, tensor.dtype, view.device)
+            for shape, tensor, view in zip(self.output_shapes, executor.outputs, made_like)
         ]
-        self.waits = any(
-            [(view or result_like).device == HOST for view in views[self.input_count:]]
-        )
+        self.waits = any([view.device == HOST for view in likes[self.input_count:]])
         self.unpacks = any([at >= self.input_count for at in self.layouts])
         self.empty = not any([-1 in shape or 0 not in shape for shape in self.output_shapes])
         for index in range(self.bindings.size()):
             binding = &self.bindings[index]
-            view = views[index] or result_like
+            view = likes[index]
             if index < self.input_count:
                 tensor, shape = executor.inputs[index], view.shape
             else:
@@ -130,12 +131,12 @@ cdef class CallSignature:
             count = self.layouts[index].size if index in self.layouts else math.prod(shape)
             binding.size = count * tensor.dtype.itemsize
             binding.relay_offset = relay_bytes
-            relay_bytes += _room(binding.size)
+            relay_bytes += 0 if binding.is_state else _room(binding.size)
             self.place(index, view, views[index] is not None, tensor.name)
         self.relayable = (
             result_like.device != HOST
             and relay_bytes <= RELAY_BYTES
-            and max(self.input_count, self.bindings.size() - self.input_count) <= kMaxCopies
+            and max(len(inputs), len(executor.outputs)) - len(self.states) <= <int>kMaxCopies
         )
         return 0
 
@@ -154,7 +155,7 @@ cdef class CallSignature:
         pinned = view.pin is not None if given else view.kind.is_own
         # Only a call that waits can reuse one pinned block, whose address a graph can keep. One
         # that does not leaves its input to be read later, which only our own tensors can guard.
-        if self.waits and binding.size <= MAPPED_BYTES:
+        if self.waits and binding.size <= MAPPED_BYTES and not binding.is_state:
             binding.placement = MAPPED
         elif pinned and index not in self.layouts and (self.waits or view.kind.is_own):
             binding.placement = DIRECT
@@ -164,9 +165,12 @@ cdef class CallSignature:
             binding.pinned_offset = self.pinned_bytes
             self.pinned_bytes += _room(binding.size)
             self.delivers |= not is_input
-        if binding.placement != MAPPED:
+        if binding.is_state and not is_input:
+            binding.device_offset = self.bindings[<size_t>self.states[index]].device_offset
+        elif binding.placement != MAPPED:
             binding.device_offset = self.staged_bytes
             self.staged_bytes += _room(binding.size)
+        if binding.placement != MAPPED:
             self.uploads |= is_input
             self.downloads |= not is_input
             self.borrows |= is_input and binding.placement == DIRECT
@@ -180,6 +184,12 @@ cdef class CallSignature:
                 raise UnsupportedError(f"the size of {tensor.name!r} depends on the data")
             self.hidden_offsets.append((position, self.hidden_bytes))
             self.hidden_bytes += _room(max(math.prod(shape), 1) * tensor.dtype.itemsize)
+        self.spare_offset = self.hidden_bytes
+        for source in self.states.values() if engine.needs_full_order else ():
+            count = math.prod(to_shape(self.bindings[<size_t>source].dims))
+            itemsize = engine.tensors[self.bindings[<size_t>source].position].dtype.itemsize
+            size = _room(max(count, 1) * itemsize)
+            self.hidden_bytes = max(self.hidden_bytes, self.spare_offset + size)
         return 0
 
     cdef list pack(self, list views):

@@ -64,6 +64,10 @@ class PaddingExecutor(Executor):
     def table_sizes(self) -> list[int]:
         return self._inner.executor.table_sizes
 
+    @property
+    def in_place(self) -> dict[str, str]:
+        return self._inner.executor.in_place
+
     def run(self, inputs: list[ArrayView], targets: Targets, result_like: ArrayView) -> list[Any]:
         sizes, arrays = self._padded(inputs)
         if sizes is None:

@@ -40,6 +40,10 @@ class PerShapeExecutor(Executor):
     def engine(self) -> Engine | None:  # type: ignore[override]
         return next((each.engine for each in reversed(self._engines.values())), None)
 
+    @property
+    def in_place(self) -> dict[str, str]:
+        return next((each.in_place for each in self._engines.values()), {})
+
     def run(self, inputs: list[ArrayView], targets: Any, result_like: ArrayView) -> Any:
         executor = self._engines.get(self._extents(inputs))
         return executor and executor.run(inputs, targets, result_like)

@@ -8,7 +8,7 @@ import numpy
 
 from trtcy import forking, profiles
 from trtcy.arrays._device_data import DeviceTensorData
-from trtcy.arrays._transfers import host_copy
+from trtcy.arrays._transfers import host_copy, upload
 from trtcy.arrays._view import ArrayView
 from trtcy.arrays.borrow import Array
 from trtcy.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
@@ -97,6 +97,9 @@ class SessionExecutor(Executor):
             whole, state = self._model.executor, self._state
             if len(state) < len(self._pairs):
                 state = self._zeros(inputs) | state
+            for name in (updated := whole.in_place.values()):
+                if isinstance(state.get(name), numpy.ndarray):
+                    state = state | {name: upload(state[name], self.device)}
             given = state | dict(zip(self.input_names, (x.array for x in inputs), strict=True))
             arrays = tuple(given[name] for name in whole.input_names)
             out = self._room_for_state(whole, arrays) if whole.engine else {}
@@ -104,7 +107,11 @@ class SessionExecutor(Executor):
             values = self._model.call_like(arrays, result_like.array, out or None)
             results = dict(zip(whole.output_names, values, strict=True))
             self._state = {name: results[of.name] for name, (_, of) in self._pairs.items()}
-            self._spare = {x: y for x, y in state.items() if isinstance(y, DeviceTensorData)}
+            self._spare = {
+                name: array
+                for name, array in state.items()
+                if isinstance(array, DeviceTensorData) and name not in updated
+            }
         return [results[name] for name in self.output_names]
 
     def _room_for_state(self, whole: Executor, arrays: Sequence[Any]) -> dict[str, Any]:
@@ -115,9 +122,11 @@ class SessionExecutor(Executor):
                 self._known = shapes, dict(zip(whole.output_names, inferred, strict=True))
             except UnsupportedError:  # for a size that depends on values
                 self._known = shapes, {}
-        room = {}
+        room, in_place = {}, self._model.executor.in_place
         for name, (_, output) in self._pairs.items():
-            if (shape := self._known[1].get(output.name)) is not None:
+            if (shape := self._known[1].get(output.name)) is not None and (
+                output.name not in in_place
+            ):
                 spare = self._spare.get(name)
                 if spare is None or spare.shape != shape:
                     spare = DeviceTensorData.empty(shape, output.dtype, device=self.device)

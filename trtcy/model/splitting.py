@@ -18,7 +18,7 @@ from trtcy.builder.source import OnnxModel
 from trtcy.cache import Cache
 from trtcy.errors import BuildError, Error, ShapeError, UnsupportedError
 from trtcy.files import Content
-from trtcy.graph import bisection, reading
+from trtcy.graph import bisection, caches, reading
 from trtcy.graph.partition import Stage, partition
 from trtcy.graph.topology import Topology
 from trtcy.model import exchange
@@ -205,9 +205,9 @@ class Splitter:
         self, stage: Stage, part: Part, weights: Weights, for_engines: set[str]
     ) -> EngineStage:
         owner = self._owner
-        model = self._content(
-            proto := self._graph.extract(stage.nodes, stage.inputs, stage.outputs)
-        )
+        proto = self._graph.extract(stage.nodes, stage.inputs, stage.outputs)
+        caches.keep_inputs(proto.graph)
+        model = self._content(proto)
         varying = [each.name for each in model.inputs if profiles.is_dynamic([each])]
         is_ranged = varying and owner.ranges and owner.ranges[0].keys() >= {*varying}
         shapes = (

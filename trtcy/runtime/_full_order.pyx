@@ -20,7 +20,7 @@ cdef class FullOrderRunner:
 
     def __cinit__(self, EngineHandle engine not None):
         cdef size_t size = max(*engine.scratch_sizes, 1)
-        if any(engine.aliased):  # it has to run once before a capture
+        if engine.aliased:  # it has to run once before a capture
             raise hopper.refusal("it writes into one of its inputs")
         self.engine = engine
         self.native = engine.create_context("user_managed", None)

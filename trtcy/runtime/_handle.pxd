@@ -48,10 +48,10 @@ cdef class EngineHandle:
     cdef readonly Library library
     cdef readonly Device device
     cdef object quirks  # of that library on that GPU
-    cdef readonly tuple tensors  # TensorInfo, in the engine's order, like the next three
+    cdef readonly tuple tensors  # TensorInfo, in the engine's order, like the next two
     cdef readonly tuple names  # as bytes
     cdef readonly tuple is_input
-    cdef tuple aliased  # whether it is an output that shares an input's memory
+    cdef dict aliased  # for each output that shares an input's memory, that input, by position
     cdef dict positions
     cdef readonly tuple scratch_sizes  # by profile
     cdef readonly object streamable_weights_size  # `None` unless it was given a budget

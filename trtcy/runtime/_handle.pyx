@@ -198,6 +198,7 @@ cdef class EngineHandle:
         cdef const Py_buffer* blob = PyMemoryView_GET_BUFFER(body)
         cdef IRuntime runtime
         cdef bytes name
+        cdef const char* source
         self.device = device
         self.refit_lock = RefitLock()
         self.library = get_library(plan.line)
@@ -233,12 +234,18 @@ cdef class EngineHandle:
         self.names = tuple(
             [<bytes>self.native.getIOTensorName(i) for i in range(self.native.getNbIOTensors())]
         )
-        is_input, tensors, aliased = [], [], []
-        for name in self.names:
-            is_input.append(self.native.getTensorIOMode(name) == input_mode)
-            tensors.append(self.describe(name, is_input[-1], profiles))
-            aliased.append(not is_input[-1] and self.native.getAliasedInputTensor(name) != NULL)
-        self.is_input, self.tensors, self.aliased = tuple(is_input), tuple(tensors), tuple(aliased)
+        self.is_input = tuple(
+            [self.native.getTensorIOMode(<bytes>name) == input_mode for name in self.names]
+        )
+        tensors, self.aliased = [], {}
+        for position, name in enumerate(self.names):
+            tensors.append(self.describe(name, self.is_input[position], profiles))
+            if self.is_input[position]:
+                continue
+            source = self.native.getAliasedInputTensor(name)
+            if source != NULL:
+                self.aliased[position] = self.names.index(<bytes>source)
+        self.tensors = tuple(tensors)
         self.positions = {tensor.name: index for index, tensor in enumerate(self.tensors)}
         self.scratch_sizes = tuple(
             [self.native.getDeviceMemorySizeForProfileV2(profile) for profile in range(profiles)]

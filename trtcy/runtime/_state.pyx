@@ -60,7 +60,7 @@ cdef class ContextState:
             if not binding.is_input:
                 view = _check_output(self, binding, inferred, problems)
             if view is not None:
-                shares = binding.is_input or self.engine.aliased[binding.position]
+                shares = binding.is_input or binding.position in self.engine.aliased
                 (read if shares else written).append(view)
                 (subjects if shares else written_subjects).append(binding.name)
         if scratch is not None and (view := _check_scratch(self, inferred, problems)) is not None:

@@ -22,7 +22,7 @@ import types
 import torch
 
 from trtcy.errors import UnsupportedError
-from trtcy.torch import internals
+from trtcy.torch import channels_last, internals
 
 cnp.import_array()
 
@@ -409,6 +409,7 @@ cdef class WeightTable:
         cdef string signature
         cdef int64_t head[3]
         cdef Py_ssize_t count = 0
+        cdef bint is_nhwc
         cdef ArrayView view
         detector, self.weight_detector, self.unfit = ChangeDetector(), None, -1
         self.version += 1
@@ -423,10 +424,11 @@ cdef class WeightTable:
                         require_plain(weight, f"weight {self.slots()[count][0]!r}")
                     view = view_of(weight, key)
                     head[0], head[1] = hash(key), (<cnp.dtype>view.dtype).type_num
-                    head[2] = view.device * 16 + view.ndim
+                    is_nhwc = not view.contiguous and channels_last.holds(weight)
+                    head[2] = view.device * 32 + is_nhwc * 16 + view.ndim
                     signature.append(<char*>head, sizeof(head))
                     signature.append(<char*>view.sizes, view.ndim * sizeof(int64_t))
-                    if view.device != HOST and not (view.contiguous and view.aligned()):
+                    if view.device != HOST and not ((view.contiguous or is_nhwc) and view.aligned()):
                         self.unfit = count
                     detector.add_tensor(weight)
                     count += 1

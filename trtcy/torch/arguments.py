@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from trtcy.errors import ArgumentError
+from trtcy.torch import channels_last
 from trtcy.torch._module_state import is_plain, require_plain
 from trtcy.torch.constants import CONSTANTS
 from trtcy.torch.internals import pytree
@@ -86,7 +87,9 @@ class Arguments:
         key: list[Any] = [self.structure]
         for leaf in self.leaves:
             if isinstance(leaf, Tensor) and is_plain(leaf) and not leaf.is_nested:
-                key.append((leaf.dtype, leaf.get_device(), leaf.ndim))
+                rank = leaf.ndim
+                is_nhwc = rank == 4 and not leaf.is_contiguous() and channels_last.holds(leaf)
+                key.append((leaf.dtype, leaf.get_device(), rank, is_nhwc))
             elif isinstance(leaf, float):
                 key.append(type(leaf))
             elif isinstance(leaf, CONSTANTS):

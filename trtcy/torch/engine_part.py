@@ -1,5 +1,6 @@
 """Runs a part of Dynamo's graph as a compiled module, or in torch if that is refused."""
 
+import collections
 import dataclasses
 import logging
 import threading
@@ -45,7 +46,8 @@ class Shared:
 class EnginePart:
     """Takes the inputs of a subgraph, gives its outputs, and writes back what it changes.
 
-    An engine only reads its inputs, so a call that fails there can still be made in torch.
+    A call that fails on the engine can still be made in torch. Only a cache is written in place,
+    and that write can be repeated, as nothing reads what it replaces.
     """
 
     def __init__(self, subgraph: Subgraph, shared: Shared, options: Options) -> None:
@@ -57,6 +59,7 @@ class EnginePart:
             [(positions[node], subgraph.order(node)) for node in nodes]
             for nodes in (subgraph.arguments, subgraph.weights, subgraph.written)
         )
+        self._counters = [positions[node] for node in subgraph.counters]
         self._output_orders = [inverse(subgraph.order(node)) for node in subgraph.outputs]
         self._in_torch: Callable[..., Any] = subgraph.in_torch().forward
         self._reason: str | None = None  # why all of it runs in torch
@@ -96,9 +99,10 @@ class EnginePart:
         """The outputs, or `None` if the call is yet to be made in another way."""
         dispatcher = self._bind(inputs)
         arguments = tuple(_permuted(inputs, self._arguments))
-        written = _permuted(inputs, self._written)
-        if written and not self._can_write_back(arguments, written):
+        written, counters = _permuted(inputs, self._written), [inputs[at] for at in self._counters]
+        if not self._can_write_back((*arguments, *counters), written + counters):
             return self._give_up("it writes to a tensor that is strided or shares its memory")
+        arguments += (torch.stack(counters),) if counters else ()
         exports = dispatcher.exports
         try:
             results = dispatcher(arguments, {})
@@ -111,8 +115,11 @@ class EnginePart:
         if dispatcher.exports > EXPORT_LIMIT:
             self._give_up(f"it has needed more than {EXPORT_LIMIT} exports")
         count = len(self._output_orders)
-        for tensor, result in zip(written, results[count:], strict=True):
-            tensor.copy_(result)
+        for tensor, result in zip(written, results[count:], strict=False):
+            if result is not tensor:
+                tensor.copy_(result)
+        if counters:
+            internals.copy_each(counters, results[-1].unbind())
         return _permuted(results, list(enumerate(self._output_orders)))
 
     def _bind(self, inputs: Sequence[Any]) -> Dispatcher:
@@ -144,10 +151,13 @@ class EnginePart:
 
     def _can_write_back(self, arguments: Sequence[Any], written: list[Any]) -> bool:
         """An engine would miss a write's effect on another of its inputs."""
-        storages = [_storage(each) for each in arguments if isinstance(each, torch.Tensor)]
+        if not written:
+            return True
+        tensors = (each for each in arguments if isinstance(each, torch.Tensor))
+        storages = collections.Counter(map(_storage, tensors))
         return all(
             each.is_contiguous()
-            and storages.count(storage := _storage(each)) == 1
+            and storages[storage := _storage(each)] == 1
             and storage not in self._storages
             for each in written
         )

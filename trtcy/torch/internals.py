@@ -36,6 +36,7 @@ HigherOrderOperator = torch._ops.HigherOrderOperator
 log_usage = torch._C._log_api_usage_once
 enter_autocast, exit_autocast = torch.amp._enter_autocast, torch.amp._exit_autocast
 fp32_precision = torch._C._get_fp32_precision_getter
+copy_each = torch._foreach_copy_  # in one launch
 is_all_true = torch._is_all_true
 ONNX_REGISTRY_LOGGER = "torch.onnx._internal.exporter._registration"
 

@@ -15,10 +15,10 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from trtcy.arrays._transfers import host_copy
 from trtcy.cache import Cache, digest, entry_name
 from trtcy.errors import UnsupportedError
-from trtcy.torch import attention, internals, precision, refusals
+from trtcy.torch import attention, caches, channels_last, internals, precision, refusals
 from trtcy.torch.tracing import Request, Trace, exporting, first_lines
 
-OPSET = 20
+OPSET, OPSET_WITH_CACHE = 20, 24
 BAKED_LIMIT = 2_000_000_000  # an ONNX message holds 2 GiB
 
 
@@ -37,6 +37,7 @@ def lower(trace: Trace, request: Request, cache: Cache) -> onnx.ModelProto:
         [torch.__version__, importlib.metadata.version("onnxscript")],
         re.sub(r"index=\d+", "", "".join(graphs)),  # so that the ranks of a job share it
         [trace.names, tensors, constants, _guard(program, request), exact_head],
+        [sorted(trace.nhwc_inputs), sorted(trace.nhwc_results)],
     )
     data = cache.get_or_make(entry, lambda: _convert(trace, request, exact_head))
     return onnx.load_from_string(data)
@@ -93,6 +94,8 @@ def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
     }
     if exact_head:
         table[torch.ops.aten.linear.default] = precision.exact_linear
+    if has_cache := caches.is_in(trace.program):
+        table[caches.OPERATOR] = caches.in_onnx
     (returned,) = trace.program.graph.output_node().args
     dtypes = [node.meta["val"].dtype for node in returned]
     try:
@@ -100,7 +103,7 @@ def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
             converted = torch.onnx.export(
                 trace.program,
                 dynamo=True,
-                opset_version=OPSET,
+                opset_version=OPSET_WITH_CACHE if has_cache else OPSET,
                 custom_translation_table=table,
                 verbose=False,
             )
@@ -116,11 +119,12 @@ def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
         raise refusals.changed(request.label, names[signature.user_inputs.index(changed)])
 
     graph = converted.model.graph
+    _cast_results(graph, dtypes)
+    channels_last.transpose_ends(graph, trace.nhwc_inputs, trace.nhwc_results)
     for value, name in zip(list(graph.inputs), names, strict=True):
         value.name = name
         if not value.uses():
             graph.inputs.remove(value)
-    _cast_results(graph, dtypes)
     for index, value in enumerate(graph.outputs):
         value.name = f"result {index}"
     precision.note_operators(converted.model)

@@ -26,7 +26,11 @@ def traced_call(
 
 
 def _call(token: str, tensors: list[Any]) -> list[Any]:
-    results = Caller.find(token)(*tensors)
+    executor = (caller := Caller.find(token)).executor
+    if states := executor.in_place.values():  # an operator's result may not be its argument
+        pairs = zip(executor.input_names, tensors, strict=True)
+        tensors = [tensor.clone() if name in states else tensor for name, tensor in pairs]
+    results = caller(*tensors)
     return list(results) if isinstance(results, tuple) else [results]
 
 

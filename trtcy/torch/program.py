@@ -15,9 +15,10 @@ from trtcy.errors import UnsupportedError
 from trtcy.files import Content
 from trtcy.model._call import CallCounters, Caller
 from trtcy.model.factory import LoadOptions, open_executor
-from trtcy.torch import lowering, precision, support
+from trtcy.torch import channels_last, lowering, precision, support
 from trtcy.torch._module_state import WeightTable
 from trtcy.torch.arguments import Arguments
+from trtcy.torch.internals import pytree
 from trtcy.torch.reference import SourceReference
 from trtcy.torch.tracing import Request, trace
 from trtcy.values import Shape
@@ -82,6 +83,7 @@ class CompiledGraph:
         self._dynamic = [set(each) for each in dims]
         positions = {name: index for index, name in enumerate(names)}
         tensors = request.arguments.tensors + traced.examples + request.weights
+        tensors = channels_last.permuted(tensors, traced.nhwc_inputs, channels_last.TO_MEMORY)
 
         def is_bound(value: onnx.ValueInfoProto) -> bool:
             return positions[value.name] >= count and tensors[positions[value.name]].is_cuda
@@ -93,6 +95,8 @@ class CompiledGraph:
             each.name: positions[each.name] - count for each in inputs if is_bound(each)
         }
         self._passes_weights = any(position >= count for position in self._passed)
+        self._nhwc_weights = {position - count for position in traced.nhwc_inputs}
+        self._nhwc_results = traced.nhwc_results
         self._bound: Any = None  # what `Executor.bind_weights` gave
         self._version = 0  # of the weight table, for which `_bound` holds
 
@@ -140,10 +144,10 @@ class CompiledGraph:
     def gather(self, tensors: list[Any], weight_table: WeightTable) -> tuple[tuple[Any, ...], Any]:
         """The arguments of `run`, from the inputs and the guards' tensors, and from the weights."""
         if self._passes_weights:
-            tensors = tensors + weight_table.weights()
+            tensors = tensors + self._in_memory(weight_table.weights())
         bound = self._bound
         if self._bound_positions and self._version != weight_table.version:
-            weights = weight_table.weights()
+            weights = self._in_memory(weight_table.weights())
             bound = self._caller.executor.bind_weights(
                 {name: weights[at] for name, at in self._bound_positions.items()}
             )
@@ -153,14 +157,26 @@ class CompiledGraph:
 
     def run(self, arrays: tuple[Any, ...], bound: Any, reference: Reference | None = None) -> Any:
         """The module's result. It raises `ReferenceNeeded` if a check is due and has none."""
-        return self._result(self._caller.call_bound(arrays, bound, reference))
+        results = self._caller.call_bound(arrays, bound, reference)
+        if self._nhwc_results:
+            results = channels_last.permuted(results, self._nhwc_results, channels_last.FROM_MEMORY)
+        return self._result(results)
 
     def reference(
         self, call_source: Any, arguments: Arguments, weights: list[Any], dtypes: set[Any]
     ) -> Reference:
         """For a call with these arguments, which computes in `dtypes`."""
+        weights = self._in_memory(weights)
         bound = {name: weights[at] for name, at in self._bound_positions.items()}
-        return SourceReference(call_source, arguments, self._passed, self.holds, bound, dtypes)
+
+        def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+            results = list(filter(torch.is_tensor, pytree.tree_leaves(call_source(args, kwargs))))
+            return channels_last.permuted(results, self._nhwc_results, channels_last.TO_MEMORY)
+
+        return SourceReference(call, arguments, self._passed, self.holds, bound, dtypes)
+
+    def _in_memory(self, weights: list[Any]) -> list[Any]:
+        return channels_last.permuted(weights, self._nhwc_weights, channels_last.TO_MEMORY)
 
 
 def _check_io_tensors(graph: onnx.ModelProto, request: Request) -> None:

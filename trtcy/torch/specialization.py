@@ -12,6 +12,7 @@ from trtcy.torch.tracing import Request
 
 GRAPH_LIMIT = 16
 SHAPE_LIMIT = 4096
+MANY_WEIGHTS = 100  # with so many, a batch that may vary doubles the time to the first result
 
 Dims = list[dict[int, Any]]
 Found = tuple[CompiledGraph, list[Any]]
@@ -53,9 +54,11 @@ class Specialization:
 
         def add(example: Shapes, dims: Dims) -> CompiledGraph:
             graph = export(example, dims, self._largest() if current else None)
-            # One that serves another's example takes its place, which frees its memory.
-            self._keep(graph, [old for old in current if graph.holds(old.shapes)], changed)
-            current.append(graph)
+            # One that serves another's example takes its place, which frees its memory. But a
+            # large module keeps the faster engine for its first shapes.
+            others = current[:-1] if len(request.weights) >= MANY_WEIGHTS else current
+            self._keep(graph, [old for old in others if graph.holds(old.shapes)], changed)
+            current.insert(0, graph)
             return graph
 
         def serves(graph: CompiledGraph) -> bool:
@@ -96,8 +99,13 @@ class Specialization:
         """The largest size of each dimension so far."""
         return tuple(tuple(map(max, seen)) for seen in self._seen)
 
+    def _has_varied(self) -> bool:
+        return any(len(sizes) > 1 for seen in self._seen for sizes in seen)
+
     def _guess(self, request: Request, shapes: Shapes) -> tuple[Shapes, Dims]:
         """The batch may vary, and so may whatever has varied. A size of 1 traces as a constant."""
+        if len(request.weights) >= MANY_WEIGHTS and not self._has_varied():
+            return shapes, [{} for _ in shapes]
         # torch's sequence models put the batch second unless they are told otherwise.
         second = any(
             vars(each).get("batch_first") is False for _, each in request.weight_table.modules

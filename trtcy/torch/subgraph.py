@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from trtcy.errors import UnsupportedError
-from trtcy.torch import internals, rewrites
+from trtcy.torch import caches, internals, rewrites
 from trtcy.torch.nodes import Analysis, Layout, Node, name_of
 
 
@@ -98,8 +98,14 @@ class Subgraph:
         for node in wanted:
             self._add_output(node)
         self.weights = [each for each in self.inputs if facts[each].is_weight]
+        # A decoder has one for each layer. They pass as one tensor, and are written back together.
+        self.counters = [each for each in self.written if self._is_counter(each)]
+        self.counters = self.counters if len(self.counters) > 1 else []
+        self.written = [each for each in self.written if each not in self.counters]
         self.arguments = [
-            each for each in self.inputs if not facts[each].is_weight and not self._is_empty(each)
+            each
+            for each in self.inputs
+            if not (facts[each].is_weight or self._is_empty(each) or each in self.counters)
         ]
 
     def layout(self, node: Node) -> Layout:
@@ -121,7 +127,7 @@ class Subgraph:
             sizes = in_order(layout.sizes, layout.order) if layout else []
             varying = [axis for axis, size in enumerate(sizes) if not isinstance(size, int)]
             found.append(dict.fromkeys(varying, torch.export.Dim.AUTO) or None)
-        return tuple(found)
+        return (*found, None) if self.counters else tuple(found)
 
     def in_torch(self) -> Any:
         """A module that takes the `inputs`, runs the nodes as they are, and gives the `outputs`."""
@@ -134,12 +140,17 @@ class Subgraph:
     def functional(self, weights: Sequence[Any]) -> Any:
         """The module to export, which has the `weights` as buffers and takes the `arguments`.
 
-        It writes to copies, and gives those after the `outputs`. Each tensor passes with its axes
-        in the order of its memory, so it is contiguous there and keeps its strides on both sides.
+        It gives the new contents of the `written` after the `outputs`. Any `counters` come last
+        on both sides, stacked. Each tensor passes with its axes in the order of its memory, so it
+        is contiguous there and keeps its strides on both sides.
         """
         builder = Builder(self.analysis)
         graph = builder.graph
         given = {node: graph.placeholder(f"x{at}") for at, node in enumerate(self.arguments)}
+        stacked = graph.placeholder("counters") if self.counters else None
+        for index, node in enumerate(self.counters):
+            given[node] = graph.call_function(operator.getitem, (stacked, index))
+        cache_writes = {write: at for at in self.written if (write := self._cache_write(at))}
         for index, (node, weight) in enumerate(zip(self.weights, weights, strict=True)):
             builder.attributes[f"w{index}"], given[node] = weight, graph.get_attr(f"w{index}")
         for node in self.inputs:
@@ -149,20 +160,44 @@ class Subgraph:
                 builder.give(node, graph.call_function(torch.zeros, (layout.sizes,), settings))
                 continue
             value = given[node]
-            if node in self.written:
+            if node in self.written + self.counters and node not in cache_writes.values():
                 value = graph.call_method("clone", (value,))
             if order := self.order(node):
                 value = graph.call_method("permute", (value, inverse(order)))
             builder.give(node, value)
         for node in self.nodes:
             new = builder.copy(node)
-            if function := rewrites.replacement(node):
+            if node in cache_writes:
+                new.op, new.target = "call_function", caches.write
+                builder.values[cache_writes[node]] = new
+            elif function := rewrites.replacement(node):
                 new.op, new.target = "call_function", function
         results = []
         for node in self.outputs + self.written:
             value, order = builder.value(node), self.order(node)
             results.append(graph.call_method("permute", (value, order)) if order else value)
+        if self.counters:
+            results.append(
+                graph.call_function(torch.stack, ([*map(builder.value, self.counters)],))
+            )
         return builder.finish(results, "Part")
+
+    def _cache_write(self, cache: Node) -> Node:
+        """The one write to an input, if it can be in place: nothing reads what was there before."""
+        facts, root = self.analysis.facts, self.analysis.root
+        first = next(node for node in self.nodes if cache in node.all_input_nodes)
+        writes = [
+            node
+            for node in self.nodes
+            if any(root(each, self._inside) is cache for each in facts[node].writes)
+        ]
+        if writes != [first] or first.args[0] is not cache or cache in first.args[1:]:
+            return None
+        return first if caches.is_write(first, self.analysis) else None
+
+    def _is_counter(self, node: Node) -> bool:
+        layout = self.layout(node)
+        return not layout.sizes and layout.dtype == torch.int64
 
     def _add_output(self, node: Node) -> None:
         facts = self.analysis.facts[node]

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from trtcy import forking
 from trtcy.errors import Error, UnsupportedError
-from trtcy.torch import floats, refusals
+from trtcy.torch import channels_last, floats, refusals
 from trtcy.torch._module_state import WeightTable
 from trtcy.torch.arguments import Arguments
 from trtcy.torch.attention import LeanAttention
@@ -78,6 +78,8 @@ class Trace:
     result: Result
     guards: Guards
     tf32: Tf32
+    nhwc_inputs: frozenset[int]  # the live weights that are channels-last, among those inputs
+    nhwc_results: frozenset[int]
 
 
 class FirstCallWrites(Exception):
@@ -164,7 +166,7 @@ class _Tracer:
 
         with exporting(), contextlib.ExitStack() as stack:
             pairs = zip(request.arguments.tensors, shapes, strict=True)
-            examples = [tensor.new_empty(shape) for tensor, shape in pairs]
+            examples = [channels_last.empty_like(tensor, shape) for tensor, shape in pairs]
             examples += (live := self._inputs.examples(request.device))
             examples += [weight.detach() for weight in request.weights]
             dynamic = [each or None for each in dims] + [None] * (len(examples) - len(dims))
@@ -188,7 +190,13 @@ class _Tracer:
         refusals.check_constants(program, request.label, stand_ins.unbakeable())
         names = request.arguments.names() + stand_ins.names()
         names += [f"self.{name}" for name, *_ in request.weight_table.slots()]
-        return Trace(program, _distinct(names), live, result, stand_ins.guards(), tf32)
+        weights = () if request.frozen else request.weights
+        results = [node.meta["val"] for node in program.graph.output_node().args[0]]
+        nhwc = (
+            frozenset(at for at, each in enumerate(tensors, first) if channels_last.holds(each))
+            for tensors, first in ((weights, len(names) - len(weights)), (results, 0))
+        )
+        return Trace(program, _distinct(names), live, result, stand_ins.guards(), tf32, *nhwc)
 
     def _forward(self, tensors: list[Any]) -> list[Any]:
         request, count = self._request, len(self._request.arguments.tensors)

@@ -1,0 +1,62 @@
+"""The forms that make an engine faster compute the same."""
+
+import hypothesis
+import numpy
+import onnx
+import pytest
+from hypothesis import strategies as st
+
+import trtcy
+from tests import models
+from tests.lowerings import run_on_cpu
+from trtcy.graph.legalize import legalize
+from trtcy.values import Workarounds
+
+
+def convolution(channels, sizes, kernel, dtype="float16", **attributes):
+    weights = {
+        "w": models.values(8, channels, *kernel, dtype=dtype),
+        "b": models.values(8, dtype=dtype),
+    }
+    ports = {"x": ["batch", channels, *sizes]}, {"y": None}
+    model = models.graph([("Conv", "x", "w", "b", "y")], *ports, weights, dtype)
+    attributes = map(onnx.helper.make_attribute, attributes, attributes.values())
+    model.graph.node[0].attribute.extend(attributes)
+    return model, [models.values(2, channels, *sizes, dtype=dtype)]
+
+
+def optimized(model, precision=None):
+    copy = onnx.load_from_string(model.SerializeToString())
+    data = legalize(copy, {}, "it", precision, Workarounds(optimize=True)).data
+    return onnx.load_from_string(data)
+
+
+def has_stride(model):
+    return any(each.name == "strides" for node in model.graph.node for each in node.attribute)
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@hypothesis.settings(max_examples=100)
+@hypothesis.given(st.integers(1, 5), pairs(7, 12), pairs(1, 7), pairs(0, 3), pairs(0, 3))
+def test_any_convolution_with_a_stride_keeps_its_result(channels, sizes, kernel, before, after):
+    model, inputs = convolution(channels, sizes, kernel, strides=[2, 2], pads=before + after)
+    numpy.testing.assert_array_equal(
+        run_on_cpu(optimized(model), inputs), run_on_cpu(model, inputs)
+    )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "strides", "pads"),
+    [((7, 7), (2, 2), [3] * 4), ((3, 3), (2, 2), [1] * 4), ((3, 3), (2, 2), [0, 0, 1, 1]),
+     ((8, 16), (8, 16), [0] * 4)],
+)  # fmt: skip
+def test_the_first_convolutions_of_vision_networks_are_rewritten(kernel, strides, pads):
+    model, inputs = convolution(3, (32, 48), kernel, strides=strides, pads=pads)
+    assert not has_stride(faster := optimized(model))
+    numpy.testing.assert_array_equal(run_on_cpu(faster, inputs), run_on_cpu(model, inputs))
+    wide, _ = convolution(3, (32, 48), kernel, "float32", strides=strides, pads=pads)
+    assert has_stride(optimized(wide)) and not has_stride(optimized(wide, "fp16"))
+    assert trtcy.build(wide, dims={"batch": (1, 2, 4)}, precision="fp16").line == "rtx"

@@ -1,0 +1,88 @@
+"""Equal forms for which TensorRT makes faster engines. docs/performance.md has what each gains."""
+
+import math
+
+import onnx_ir as ir
+
+from trtcy.graph import analysis
+from trtcy.graph.lowerings.lowering import Lowering, Results, apply
+
+_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+_FEW_CHANNELS = 4
+_VECTOR = 8  # tensor cores read so many channels at a time
+_LEAST_PATCH = 8
+
+
+def optimize(model: ir.Model, label: str) -> None:
+    """Rewrite the convolutions in 16 bits that read a picture."""
+    if convolutions := [node for node in model.graph if analysis.operator(node) == "Conv"]:
+        analysis.infer_types(model)
+    for node in filter(_reads_picture, convolutions):
+        apply(node, _picture_convolution, model, label)
+
+
+def _reads_picture(node: ir.Node) -> bool:
+    x, weight = node.inputs[:2]
+    shape, kernel = analysis.static_shape(x), analysis.static_shape(weight)
+    return (
+        x.dtype in _HALVES
+        and len(shape) == len(kernel) == 4
+        and all(shape[1:] + kernel)
+        and shape[1] == kernel[1] <= _FEW_CHANNELS
+        and all(analysis.operator(each.producer()) != "DequantizeLinear" for each in (x, weight))
+        and analysis.attribute(node, "auto_pad", "NOTSET") == "NOTSET"
+        and set(analysis.attribute(node, "dilations", [1])) == {1}
+    )
+
+
+def _picture_convolution(new: Lowering) -> Results:
+    new.take("auto_pad", "dilations", "group", "kernel_shape")
+    strides, pads = list(new.get("strides", (1, 1))), list(new.get("pads", [0] * 4))
+    sizes, kernel = (analysis.static_shape(each)[2:] for each in new.inputs[:2])
+    if any(size % stride for size, stride in zip(sizes, strides, strict=True)):
+        return None
+    if kernel == strides and not any(pads) and min(kernel) >= _LEAST_PATCH:
+        return _as_product(new, strides)
+    return _folded(new, strides, pads) if strides == [2, 2] and min(kernel) > 2 else None
+
+
+def _as_product(new: Lowering, patch: list[int]) -> Results:
+    """Patches that do not overlap are the rows of a matrix."""
+    x, weight, bias = new.operands(3)
+    (_, channels, *sizes), width = analysis.static_shape(x), analysis.static_shape(weight)[0]
+    rows, columns = sizes[0] // patch[0], sizes[1] // patch[1]
+    blocks = new.reshape(x, 0, channels, rows, patch[0], columns, patch[1])
+    inner = channels * math.prod(patch)
+    patches = new.reshape(new.transpose(blocks, 0, 2, 4, 1, 3, 5), 0, rows * columns, inner)
+    matrix = new.transpose(new.reshape(weight, width, inner), 1, 0)
+    result = new.plus(new.add("MatMul", patches, matrix), bias)
+    return [new.reshape(new.transpose(result, 0, 2, 1), 0, width, rows, columns)]
+
+
+def _folded(new: Lowering, strides: list[int], pads: list[int]) -> Results:
+    """With each block of `strides` pixels moved into the channels, the stride is 1."""
+    x, weight, bias = new.operands(3)
+    (_, channels, *sizes), kernel = analysis.static_shape(x), analysis.static_shape(weight)[2:]
+    before, after, lead, trail, wider = [], [], [], [], []
+    for size, length, step, first, last in zip(
+        sizes, kernel, strides, pads, pads[2:], strict=False
+    ):
+        before.append(math.ceil(first / step))
+        lead.append(-first % step)
+        trail.append(-(lead[-1] + length) % step)
+        wider.append(lead[-1] + length + trail[-1])
+        results = (size + first + last - length) // step + 1
+        after.append(results - 1 + wider[-1] // step - before[-1] - size // step)
+    if min(after) < 0:
+        return None
+
+    def fold(tensor: ir.Value, extents: list[int]) -> ir.Value:
+        rows, columns = extents[0] // strides[0], extents[1] // strides[1]
+        blocks = new.reshape(tensor, 0, channels, rows, strides[0], columns, strides[1])
+        depth = channels * math.prod(strides)
+        folded = new.reshape(new.transpose(blocks, 0, 1, 3, 5, 2, 4), 0, depth, rows, columns)
+        return new.pad(folded, [0] * 5 + [-depth % _VECTOR, 0, 0]) if depth % _VECTOR else folded
+
+    filters = fold(new.pad(weight, [0, 0, *lead, 0, 0, *trail]), wider)
+    operands = filter(None, (fold(x, sizes), filters, bias))
+    return new.again([*operands], kernel_shape=None, strides=None, pads=before + after)
