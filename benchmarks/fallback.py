@@ -19,7 +19,7 @@ import numpy
 import torch
 
 import trtcy
-from benchmarks import common, zoo
+from benchmarks import common, timing, zoo
 from trtcy.comparison import Tolerance, measure
 from trtcy.verify.sessions import session_options
 
@@ -195,8 +195,9 @@ def is_right(subject: Subject, seconds: float) -> bool:
             sep="\n    ",
         )
         if seconds:
-            ours = _median(lambda: model.run(feeds[0]), seconds)
-            theirs = _median(lambda: session.run(None, feeds[0]), seconds)
+            with timing.alone():
+                ours = _median(lambda: model.run(feeds[0]), seconds)
+                theirs = _median(lambda: session.run(None, feeds[0]), seconds)
             print(f"  {ours:.3g} ms, and {theirs:.3g} in ONNX Runtime: {theirs / ours:.2f} times")
     return not any(problems)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy
 
 import trtcy
-from benchmarks import common
+from benchmarks import common, timing
 from examples.minilm import BUCKETS, DIMS, fetch
 
 CLIENTS = 64
@@ -71,14 +71,21 @@ def main() -> bool:
         trtcy.Batcher(model, max_batch=BUCKETS["batch_size"][-1]) as batcher,
     ):
         model.warm_up()
-        padded = one_by_one(model, mixed)
-        first, _, warm = (one_by_one(plain, mixed).mean() for _ in range(3))
+        plain(*mixed[0])
+        with timing.alone():
+            padded = one_by_one(model, mixed)
+            first, _, warm = (one_by_one(plain, mixed).mean() for _ in range(3))
         futures = [batcher.submit(*request) for request in single[:CLIENTS]]
         for request, future in zip(single, futures, strict=False):
             numpy.testing.assert_allclose(future.result(), plain(*request), atol=5e-2)
-        direct = one_by_one(model, single)
-        alone = one_by_one(lambda *x: batcher.submit(*x).result(), single[: options.requests])
-        rate, stall = asyncio.run(concurrently(batcher.submit, single))
+        with timing.alone():
+            direct = one_by_one(model, single)
+            alone = one_by_one(lambda *x: batcher.submit(*x).result(), single[: options.requests])
+            rate, stall = asyncio.run(concurrently(batcher.submit, single))
+        print(
+            f"ms a call: {padded.mean():.2f} with buckets; without, {first:.2f} and then {warm:.2f}"
+        )
+        print(f"ms a sentence: {direct.mean():.3f} alone, {1e3 / rate:.3f} in {batcher.report()}")
     figures = [  # each with its least and its most
         ("ms at the 99th percentile, with buckets", numpy.percentile(padded, 99), 0, 2),
         ("times the speed of a warm model without buckets", warm / padded.mean(), 1.3, numpy.inf),

@@ -215,6 +215,20 @@ class Batchers:
             assert_same(future.result(), x @ (x.T @ x))
         assert "runs each request by itself" in caplog.text
 
+    def test_nor_is_one_that_mixes_them_only_a_little(self, load, busy, caplog):
+        nodes = [("Transpose", "x", "t"), ("MatMul", "t", "x", "g"), ("MatMul", "x", "g", "m")]
+        nodes += [("Mul", "x", "large", "a"), ("Add", "a", "m", "y")]
+        shape, weights = ["batch", 8], {"large": numpy.full(8, 2.0**16, "float32")}
+        source = models.graph(nodes, {"x": shape}, {"y": shape}, weights)
+        requests = [values(1, 8) for _ in range(3)]
+        with trtcy.Batcher(load(source, dims={"batch": (1, 2, 4)}), max_batch=3) as batcher:
+            go = busy(batcher, requests[0])
+            futures = [batcher.submit(x) for x in requests]
+            go.set()
+        for future, x in zip(futures, requests, strict=True):
+            assert_same(future.result(), x * 2**16 + x @ (x.T @ x))
+        assert "runs each request by itself" in caplog.text
+
     def test_the_model_is_replaced_under_load(self, load):
         def fresh(weights):
             return load(models.mlp("batch", *weights), dims={"batch": (1, 4, 16)})

@@ -142,6 +142,7 @@ class Repair(NamedTuple):
     float32: tuple[str, ...] = ()  # are computed in float32, and not in 16 bits
     generic_kernels: bool = False  # no kernel is compiled for a single shape
     fixed_shapes: bool = False  # each shape gets an engine of its own
+    unoptimized: bool = False  # the graph gets none of the forms that are only for speed
 
     def __str__(self) -> str:
         def listed(names: tuple[str, ...]) -> str:
@@ -152,6 +153,7 @@ class Repair(NamedTuple):
             self.float32 and f"float32 for {listed(self.float32)}",
             self.generic_kernels and "the same kernels for every shape",
             self.fixed_shapes and "an engine for each shape",
+            self.unoptimized and "the graph as it was given",
         ]
         return ", and ".join(each for each in parts if isinstance(each, str))
 

@@ -8,7 +8,7 @@ import pytest
 
 import trtcy
 from tests import models, processes, standins
-from tests.device.tensors import assert_equal, stall
+from tests.device.tensors import assert_equal, on_gpu, stall
 from tests.models import W1, W2, mlp_result, values
 
 
@@ -89,6 +89,21 @@ def test_the_models_of_a_plan_share_the_bound_on_shapes(plan):
         call(first, range(1, 151), 32)
         call(second, range(151, 301), 32)
     assert standins.count("specializations") - before == 256 * (plan.line == "rtx")
+
+
+def test_ever_new_shapes_take_bounded_memory(pytestconfig):
+    on_standins = pytestconfig.getoption("standins")
+    source = models.graph([("Neg", "x", "y")], {"x": ["rows", "columns"]}, {"y": None})
+    source.graph.output[0].type.CopyFrom(source.graph.input[0].type)
+    with trtcy.load(source, dims={"rows": (1, 8, 60), "columns": (1, 8, 40)}) as model:
+        before, steady = on_standins and standins.count("cached_shapes"), values(60, 40)
+        for columns in range(1, 11):  # on another lane, which then stays idle
+            assert_equal(model(on_gpu(x := values(1, columns))), -x)
+        for rows in range(1, 41 if on_standins else 4):
+            for x in [values(rows, columns) for columns in range(1, 41)] + [steady] * 3:
+                assert_equal(model(x), -x)
+        if on_standins:
+            assert processes.eventually(lambda: standins.count("cached_shapes") - before < 700)
 
 
 def test_a_model_that_shares_kernels_fills_its_own_cache(plan, tmp_path):

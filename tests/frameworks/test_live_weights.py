@@ -183,6 +183,18 @@ def test_channels_last_is_read_in_place_and_kept(caplog, weights):
     assert "copied" not in caplog.text
 
 
+@needs_gpu
+def test_a_network_in_16_bits_follows_its_batch_norms():
+    layers = nn.Conv2d(3, 16, 7, 2, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 8, 1)
+    source = nn.Sequential(*layers, nn.BatchNorm2d(8)).to(DEVICE).half().eval()
+    compiled, x = trtcy.torch.compile(source), randn(2, 3, 16, 16).half()
+    for _ in range(3):
+        for tensor in (*source[1].parameters(), source[1].running_mean, source[4].running_var):
+            tensor.data.uniform_(0.5, 1.5)
+        assert_matches(compiled, source, x, tolerance=1e-2)
+    assert (compiled.report().builds, compiled.report().repairs) == (1, 0)
+
+
 def test_a_large_module_is_first_exported_for_its_shapes_alone(monkeypatch):
     monkeypatch.setattr("trtcy.torch.specialization.MANY_WEIGHTS", 4)
     compiled = trtcy.torch.compile(source := mlp())

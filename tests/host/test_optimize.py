@@ -55,8 +55,37 @@ def test_any_convolution_with_a_stride_keeps_its_result(channels, sizes, kernel,
 )  # fmt: skip
 def test_the_first_convolutions_of_vision_networks_are_rewritten(kernel, strides, pads):
     model, inputs = convolution(3, (32, 48), kernel, strides=strides, pads=pads)
-    assert not has_stride(faster := optimized(model))
+    faster = optimized(model)
+    assert not has_stride(faster)
     numpy.testing.assert_array_equal(run_on_cpu(faster, inputs), run_on_cpu(model, inputs))
     wide, _ = convolution(3, (32, 48), kernel, "float32", strides=strides, pads=pads)
     assert has_stride(optimized(wide)) and not has_stride(optimized(wide, "fp16"))
     assert trtcy.build(wide, dims={"batch": (1, 2, 4)}, precision="fp16").line == "rtx"
+
+
+def operators(model):
+    return [node.op_type for node in model.graph.node]
+
+
+@pytest.mark.parametrize("bias", [[], ["b"]])
+def test_a_live_batch_norm_goes_into_its_convolution(bias):
+    shapes = {"x": [2, 8, 5, 5], "w": [4, 8, 3, 3], **{name: [4] for name in [*bias, *"gomv"]}}
+    nodes = [("Conv", "x", "w", *bias, "c"), ("BatchNormalization", *"cgomv", "y")]
+    model = models.graph(nodes, shapes, {"y": None}, dtype="float16")
+    inputs = [models.values(*shape, dtype="float16") for shape in shapes.values()]
+    inputs[-1] = abs(inputs[-1]) + 1
+    folded = optimized(model)
+    assert operators(folded).count("Conv") == 1 and "BatchNormalization" not in operators(folded)
+    numpy.testing.assert_allclose(run_on_cpu(folded, inputs), run_on_cpu(model, inputs), atol=0.5)
+    model.graph.output.add(name="c")
+    assert "BatchNormalization" in operators(optimized(model))
+
+
+@pytest.mark.parametrize("rows", [[1, 1], [1, 2], [1, "length"]])
+def test_a_single_row_reads_a_live_weight_as_it_is(rows):
+    nodes = [("Transpose", "w", "t"), ("MatMul", "x", "t", "y")]
+    model = models.graph(nodes, {"x": [*rows, 8], "w": [4, 8]}, {"y": None}, dtype="float16")
+    inputs = [models.values(*each, dtype="float16") for each in ([1, 1 + (2 in rows), 8], [4, 8])]
+    faster = optimized(model)
+    assert ("Transpose" in operators(faster)) == (rows != [1, 1])
+    numpy.testing.assert_array_equal(run_on_cpu(faster, inputs), run_on_cpu(model, inputs))

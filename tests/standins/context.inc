@@ -136,6 +136,7 @@ bool enqueue(Context* self, void* stream) try {
     }
     if (rtx() && self->enqueued_shapes != self->shapes) {
         ++self->remembered, count("remembered_shapes", 1);
+        count("cached_shapes", self->config->kernels->met.insert(self->shapes).second);
         if (!self->config->generic) count("specializations", self->config->kernels->specialized.insert(self->shapes).second);
     }
     self->enqueued_shapes = self->shapes;

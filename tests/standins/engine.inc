@@ -34,8 +34,9 @@ struct Engine : Object {
 
 struct Kernels : Object {
     bool compiled = false;
-    std::set<std::map<std::string, Shape>> specialized;
+    std::set<std::map<std::string, Shape>> specialized, met;  // it keeps memory for each that it has met
     std::atomic<int> new_shapes{0};
+    ~Kernels() { count("cached_shapes", -long(met.size())); }
 
     // Takes a moment, and says whether another context did the same meanwhile.
     bool meets_new_shape() {

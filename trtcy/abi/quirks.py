@@ -15,7 +15,7 @@ class Quirks(NamedTuple):
 
     compiles_for_each_shape: bool  # in the background, while generic kernels serve the call
     crashes_on_two_new_shapes: bool  # when two contexts of one plan meet them at once
-    leaks_for_each_shape: bool  # host memory, until the context is destroyed
+    leaks_for_each_shape: bool  # host memory, in a context and in its cache, until those go
     ties_graph_to_context: bool  # a graph needs the shapes and addresses that its context last had
     frees_shape_values: bool  # which a graph still writes to, when a shape tensor changes
     starts_convolutions_early: bool  # a float32 one reads its input before that is written

@@ -66,7 +66,7 @@ def run_in_child(job: Task, listener: Listener, gpu: "Gpu | None") -> bytes:
     }
     if gpu and not gpu.is_mig:  # an instance goes by another UUID there, which CUDA may not tell
         environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{gpu.uuid}"
-    folder = os.stat(".")
+    folder = Path().stat()
     setting = Setting(environment, (folder.st_dev, folder.st_ino), loaded_plugins())
     if (child := _take_idle(setting)) is not None:
         with contextlib.suppress(_Crash):  # an earlier job may be the cause

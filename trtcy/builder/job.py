@@ -54,7 +54,7 @@ class Job:
         """A refit from ONNX knows nothing of them, so with `refit` none may add a constant."""
         table = get_library().table
         equalize = table.quirks.confuses_depthwise_kernels and not self.options.refit
-        optimize = self.options.optimize and not self.options.refit
+        optimize = self.options.optimize and not (self.options.refit or self.repair.unoptimized)
         return Workarounds(self.options.operators_to_split(table), equalize, self.repair, optimize)
 
     def fixed(self, extents: Mapping[str, Shape]) -> "Job":

@@ -47,7 +47,7 @@ class BuildOptions:
     optimization_level: int | None = None
     version_compatible: bool = False
     weight_streaming: streaming.Budget = None  # the plan depends only on whether there is one
-    optimize: bool = True  # off only to measure what `graph.optimize` gains
+    optimize: bool = True  # off only to measure what `graph.optimizations` gain
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "tf32" not in state:  # pickled by 0.1, whose models all computed float64 as float32

@@ -1,7 +1,7 @@
-"""Has TensorRT update a cache in place where it can, and gives any other TensorScatter a plain form.
+"""Has TensorRT update a cache in place where it can, and gives other scatters a plain form.
 
-Its layer takes only a model's own input and output, of four axes. It drops a write that is past the
-end, so both forms write NaN at the end of the cache instead.
+Its layer for TensorScatter takes only a model's own input and output, of four axes. It drops a
+write that is past the end, so both forms write NaN at the end of the cache instead.
 """
 
 import math

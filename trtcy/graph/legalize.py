@@ -19,7 +19,7 @@ from trtcy.graph import (
     repairs,
     tf32,
 )
-from trtcy.graph.optimize import optimize
+from trtcy.graph.optimizations import optimize
 from trtcy.graph.precision import lower
 from trtcy.graph.reading import NOT_NAMES, encode, external_extent, external_tensors
 from trtcy.graph.replacement import replace

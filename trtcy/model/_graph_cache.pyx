@@ -101,6 +101,10 @@ cdef class GraphCache:
     cdef list clear(self):
         return [self.remove(key) for key in list(self.graphs)]
 
+    cdef list drop_generic(self):
+        pairs = list(self.graphs.items())
+        return [self.remove(key) for key, each in pairs if (<CapturedGraph>each).generic]
+
     cdef list expire(self, object context):
         """Have a replaced context's graphs captured again when they are next used.
 

@@ -35,6 +35,7 @@ cdef class Lane:
     cdef StagingBuffers staging
     cdef GraphCache graph_cache
     cdef unsigned long long generation  # of the engine, when the graphs were captured
+    cdef unsigned long long epoch  # of the runtime cache, when the generic contexts were made
     cdef bint context_per_graph
     cdef bint compiles_at_once  # the kernels for a new shape, instead of in the background
     # Of the call in progress:
@@ -51,6 +52,7 @@ cdef class Lane:
 
     cdef LaneContext context(self, int profile, bint generic)
     cdef int renew(self, int profile) except -1
+    cdef int drop_old_generic(self) except -1
     cdef LaneContext new_context(self, int profile, bint generic)
     cdef int set_shapes(self, LaneContext context, CallSignature signature) except -1
     cdef int set_addresses(self, LaneContext context, CallSignature signature, bint relay) except -1

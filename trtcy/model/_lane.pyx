@@ -6,7 +6,7 @@ kept in one order. One thread holds the lane for the whole of a call.
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cuda cimport CUfunction, query
+from cuda cimport CUfunction, OwnedEvent, query
 from libc.string cimport memcpy, memset
 from trtcy_execution cimport Graph, select_profile
 
@@ -52,7 +52,7 @@ cdef class Lane:
     def __cinit__(
         self, EngineHandle engine not None, CallCounters counters not None, bint graphs, profiler
     ):
-        self.engine = engine
+        self.engine, self.epoch = engine, engine.runtime_cache.epoch
         self.profiler = profiler
         self.counters = counters
         self.contexts = [None, None] * len(engine.scratch_sizes)
@@ -98,6 +98,16 @@ cdef class Lane:
         self.active = self.new_context(profile, old.generic)
         self.contexts[2 * profile + old.generic] = self.active
         return hand_over(self.timeline.pending(), (old, self.graph_cache.expire(old)))
+
+    cdef int drop_old_generic(self) except -1:
+        """Drop the generic contexts of an earlier epoch, and their graphs, which frees its cache."""
+        if self.epoch == self.engine.runtime_cache.epoch:
+            return 0
+        cdef OwnedEvent until = self.timeline.pending()
+        self.epoch = self.engine.runtime_cache.epoch
+        dropped = self.contexts[1::2], self.graph_cache.drop_generic()
+        self.contexts[1::2], self.active = [None] * len(dropped[0]), None
+        return hand_over(until, dropped)
 
     cdef LaneContext new_context(self, int profile, bint generic):
         cdef LaneContext context = LaneContext.__new__(LaneContext)
@@ -230,6 +240,11 @@ cdef class Lane:
         `transfers` copies the host arrays. Without it the lane does, and waits for host outputs.
         """
         cdef size_t changes = SHAPE_CHANGE_LIMIT + CHANGES_PER_GRAPH * len(self.graph_cache.graphs)
+        if signature.generic:
+            if signature.epochs <= self.engine.runtime_cache.epoch:
+                self.engine.count_generic_shape()
+                signature.epochs = self.engine.runtime_cache.epoch + 1
+            self.drop_old_generic()
         self.active = self.context(signature.profile, signature.generic)
         self.engine.refit_lock.enter()
         try:

@@ -16,6 +16,7 @@ cdef class LanePool:
     cdef list lanes, waiters
     cdef Py_ssize_t limit
     cdef unsigned long long calls
+    cdef unsigned long long epoch  # of the runtime cache, as its idle lanes have it
 
     cdef Lane take(self, CUstream stream, object library)
     cdef Lane take_any(self)
@@ -24,6 +25,7 @@ cdef class LanePool:
     cdef Lane add(self)
     cdef Lane wait(self, Lane wanted)
     cdef int give_back(self, Lane lane) except -1
+    cdef int drop_old_generic(self) except -1
     cdef int release_scratch(self) except -1
     cdef int close(self) except -1
 

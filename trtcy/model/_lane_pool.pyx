@@ -55,6 +55,8 @@ cdef class LanePool:
     cdef Lane take(self, CUstream stream, object library):
         """A lane for `library`'s current stream; without a library, one that uses its own."""
         cdef CUstream home = OWN_STREAM if library is None else stream
+        if self.epoch != self.engine.runtime_cache.epoch:
+            self.drop_old_generic()
         cdef Lane lane = self.acquire(home)
         self.calls += 1
         lane.last_used = self.calls
@@ -163,6 +165,19 @@ cdef class LanePool:
                 waiter.wakeup.release()
                 return 0
         lane.busy = False
+        return 0
+
+    cdef int drop_old_generic(self) except -1:
+        """Keep an idle lane from holding on to an earlier epoch's runtime cache."""
+        cdef Lane lane
+        self.epoch = self.engine.runtime_cache.epoch
+        for lane in self.lanes.copy():
+            if not lane.busy:
+                lane.busy = True
+                try:
+                    lane.drop_old_generic()
+                finally:
+                    self.give_back(lane)
         return 0
 
     cdef int release_scratch(self) except -1:

@@ -37,6 +37,7 @@ cdef class CallSignature:
     cdef tuple extents  # the inputs' shapes, or a shape tensor's values
     cdef bint generic  # it runs on kernels that are not made for those
     cdef unsigned long long calls  # while it is `generic`
+    cdef unsigned long long epochs  # one more than the runtime cache's, once that has counted it
     cdef Py_ssize_t misses  # what its plain enqueues have cost, towards a relay
     cdef vector[TensorBinding] bindings  # the model's inputs, then its outputs
     cdef size_t input_count

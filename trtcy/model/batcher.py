@@ -9,6 +9,7 @@ import math
 import numbers
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from trtcy import forking
 from trtcy.comparison import Tolerance, measure
 from trtcy.errors import ArgumentError, ClosedError, Error, QueueFullError
 from trtcy.model.futures import Future
-from trtcy.model.joining import Joiner, Request, as_returned
+from trtcy.model.joining import Joiner, Request, are_equal, as_returned
 from trtcy.model.model import Model
 from trtcy.plan import Plan
 from trtcy.verify.reference import Arrays
@@ -26,6 +27,7 @@ from trtcy.verify.reference import Arrays
 WORKERS = 2  # one batch is joined and copied while another is computed
 LATENCIES_KEPT = 10_000
 _ALONE = Tolerance(0.01, None)  # between a request's results in a batch and by itself
+_BESIDE = Tolerance(1e-5, None)  # and between those in two batches of one shape
 
 logger = logging.getLogger("trtcy")
 
@@ -246,10 +248,19 @@ class Batcher:
         return joiner.part(requests, joined, [*results] if type(results) is tuple else [results])
 
     def _shows_joining(self, requests: list[Request], parted: list[Arrays]) -> bool:
-        """Whether each request has the same results by itself, as rows must not mix."""
+        """Whether each request has the same results by itself, and beside other neighbours."""
         alone = (result for request in requests for result in self._run([request])[0])
         pairs = zip(itertools.chain.from_iterable(parted), alone, strict=True)
-        if not any(measure("", *pair, _ALONE).problem for pair in pairs):
+        is_apart = not any(measure("", *pair, _ALONE).problem for pair in pairs)
+        first, *rest = requests
+        others = [self._joiner.filled_from(first, each) for each in rest]
+        if is_apart and all(map(are_equal, others, rest)):
+            return self._may_join is not False  # such a batch shows nothing of the next
+        # With the same shapes the kernels are the same, unless new ones have just been compiled.
+        if is_apart and any(
+            not any(measure("", *pair, _BESIDE).problem for pair in self._twice(requests, others))
+            for _ in range(3)
+        ):
             self._may_join = self._may_join is not False
         elif self._may_join is not False:
             self._may_join = False
@@ -258,6 +269,10 @@ class Batcher:
                 "or draws noise; so the batcher runs each request by itself"
             )
         return bool(self._may_join)
+
+    def _twice(self, requests: list[Request], others: list[Request]) -> Iterator[tuple[Any, Any]]:
+        """Each result of the first request: beside the rest, and beside `others` in their place."""
+        return zip(self._run(requests)[0], self._run([requests[0], *others])[0], strict=True)
 
     def _deliver(self, requests: list[Request], parted: list[Arrays]) -> None:
         results = list(map(as_returned, requests, parted))

@@ -1,5 +1,6 @@
 """Gets a model its executor: on the CPU, or on an engine from a plan, the cache or a build."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -14,6 +15,7 @@ from trtcy.arrays._view import ArrayView
 from trtcy.builder.job import Job
 from trtcy.builder.options import BuildOptions
 from trtcy.builder.plans import get_plan
+from trtcy.builder.progress import show_progress
 from trtcy.builder.source import OnnxModel
 from trtcy.cache import Cache
 from trtcy.driver._device import Device, get_device
@@ -245,7 +247,8 @@ class EngineFactory:
         verifier: Verifier | None,
         kernels: str | None = None,
     ) -> GpuExecutor:
-        executor = GpuExecutor(handle, inputs, outputs, self, profiler, verifier, kernels)
+        with contextlib.nullcontext() if entry.size else show_progress("Compiling kernels"):
+            executor = GpuExecutor(handle, inputs, outputs, self, profiler, verifier, kernels)
         self._entry = entry
         if not entry.size:
             self.save_kernels(handle)

@@ -1,7 +1,7 @@
 """Joins requests along a model's first axis, and parts the results again."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy
@@ -88,6 +88,12 @@ class Joiner:
             joined.append(whole)
         return joined
 
+    def filled_from(self, source: Request, like: Request) -> Request:
+        """A request with the shapes of `like`, and the rows of `source`, repeated or cut."""
+        triples = zip(source.arrays, like.arrays, self._has_rows, strict=True)
+        arrays = [numpy.resize(a, b.shape) if has_rows else b for a, b, has_rows in triples]
+        return replace(like, arrays=arrays)
+
     def part(self, requests: Sequence[Request], joined: Arrays, results: Arrays) -> list[Arrays]:
         """Each request's results. Raises if they do not have a row for each of the batch's."""
         rows, start, parted = len(joined[self._has_rows.index(True)]), 0, []
@@ -100,6 +106,11 @@ class Joiner:
             parted.append([cut(x, resized(tensor, x.shape, request.sizes)) for tensor, x in pairs])
             start += request.rows
         return parted
+
+
+def are_equal(first: Request, second: Request) -> bool:
+    """Whether they have the same values."""
+    return all(map(numpy.array_equal, first.arrays, second.arrays))
 
 
 def as_returned(request: Request, results: Arrays) -> Any:

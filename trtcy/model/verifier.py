@@ -217,12 +217,13 @@ class Verifier:
                 return False
 
         workarounds = job.workarounds._replace(repair=NO_REPAIR)
-        sites = find_sites(
-            job.model.decode().legalize(job.ranks, job.options.precision, workarounds).data
+        sites, plain = (
+            find_sites(job.model.decode().legalize(job.ranks, job.options.precision, each).data)
+            for each in (workarounds, workarounds._replace(optimize=False))
         )
+        last_resorts = [job.repair._replace(unoptimized=True)] * (sites != plain)
         if keeps_io:
             sites.barriers.clear()
-        last_resorts = []
         if mismatch.is_specialized and not keeps_io:
             last_resorts.append(job.repair._replace(generic_kernels=True))
         if profiles.is_dynamic(job.model.inputs) and not (keeps_io and job.varies):

@@ -52,7 +52,7 @@ def widenings(inputs: Inputs, shapes: Sequence[Shape]) -> Iterator[Profile]:
     """
     keys = [_keys(tensor.name, tensor.shape, tensor.dimension_names, len(shape))
             for tensor, shape in zip(inputs, shapes, strict=True)]  # fmt: skip
-    batch = {each[0] for each in keys if each}
+    batch = {each[0] for each in keys if each and not is_cache(each[0])}
     varying = {
         key: _Dimension(shape[axis], tuple(old[axis] for old in tensor.range or ()), key in batch)
         for tensor, shape, names in zip(inputs, shapes, keys, strict=True)

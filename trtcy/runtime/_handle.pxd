@@ -1,5 +1,5 @@
 from cuda cimport CUfunction, CUstream, Memory, Timeline
-from NvInferRuntime cimport ICudaEngine, IExecutionContext, IRuntimeCache
+from NvInferRuntime cimport ICudaEngine, IExecutionContext, IRuntime, IRuntimeCache
 from trtcy_execution cimport Copies, Graph
 
 from trtcy.abi._library cimport Library
@@ -18,6 +18,9 @@ cdef class RuntimeCache:
     cdef IRuntimeCache native  # empty on the lines whose plans hold their kernels
     cdef object lock  # held around all that may add to them
     cdef set extents  # the input shapes that a `Model` has given kernels of their own
+    cdef IRuntimeCache spare  # for the generic contexts, from the first `epoch` on
+    cdef unsigned long long epoch  # how often they have been given a new one
+    cdef Py_ssize_t generic_shapes  # that they have met since
     cdef object __weakref__
 
 
@@ -38,6 +41,7 @@ cdef class EnqueueLock:
 
 
 cdef class EngineHandle:
+    cdef IRuntime runtime
     cdef ICudaEngine native
     cdef readonly RuntimeCache runtime_cache
     cdef readonly bint specializes  # compiles kernels for each new shape, in the background
@@ -69,6 +73,7 @@ cdef class EngineHandle:
     cdef bint is_stripped(self) except -1
     cpdef Py_ssize_t position(self, object name) except -1
     cpdef int check_profile(self, object profile) except -1
+    cdef int count_generic_shape(self) except -1
     cdef IExecutionContext create_context(self, str strategy, str kernels) except *
     cdef int enqueue(
         self, const IExecutionContext& context, const Timeline& line, CUstream stream, bint detour

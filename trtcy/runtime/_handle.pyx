@@ -4,7 +4,7 @@ cimport cython
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from libc.stdint cimport int64_t
 from libcpp.string cimport string
-from NvInferRuntime cimport IHostMemory, IRuntime
+from NvInferRuntime cimport IHostMemory
 from posix.unistd cimport usleep
 from trtcy_execution cimport enqueue as enqueue_on
 
@@ -41,6 +41,11 @@ from trtcy.values import AlgorithmIOInfo, ShapeRange, TensorInfo
 from trtcy.weight_note import WeightNote
 
 logger = logging.getLogger("trtcy")
+
+
+# A cache keeps about 1 MiB for each shape that a context has run, even on generic kernels, until it
+# is destroyed. So generic contexts move on to a copy of it after so many, and then to the next.
+cdef Py_ssize_t FIRST_GENERIC_SHAPES = 64, SHAPES_PER_SPARE = 1024
 
 
 @cython.final
@@ -196,7 +201,6 @@ cdef class EngineHandle:
     ):
         cdef object body = plan._body
         cdef const Py_buffer* blob = PyMemoryView_GET_BUFFER(body)
-        cdef IRuntime runtime
         cdef bytes name
         cdef const char* source
         self.device = device
@@ -211,12 +215,12 @@ cdef class EngineHandle:
         with nogil:
             # First, so that a broken CUDA context is not taken for a bad plan.
             self.placeholder = Memory.on_device(device.native, 256)
-            runtime = IRuntime.createInferRuntime(self.library.native, device.native)
+            self.runtime = IRuntime.createInferRuntime(self.library.native, device.native)
         if not self.quirks.lacks_version_compatibility:  # such a plan brings its own runtime
-            runtime.setEngineHostCodeAllowed(True)
+            self.runtime.setEngineHostCodeAllowed(True)
         try:
             with nogil:
-                self.native = runtime.deserializeCudaEngine(blob.buf, blob.len)
+                self.native = self.runtime.deserializeCudaEngine(blob.buf, blob.len)
         except LibraryError as error:
             raise _out_of_memory(error) or _refusal(self, plan, error) from None
         finally:
@@ -226,7 +230,7 @@ cdef class EngineHandle:
         if runtime_cache is None:
             runtime_cache = RuntimeCache()
             with nogil:
-                runtime_cache.native = self.native.createRuntimeCache(runtime)
+                runtime_cache.native = self.native.createRuntimeCache(self.runtime)
         self.runtime_cache, self.commit_lock = runtime_cache, threading.RLock()
 
         profiles = self.native.getNbOptimizationProfiles()
@@ -378,12 +382,32 @@ cdef class EngineHandle:
             raise IndexError(f"no profile {profile}: the engine has {len(self.scratch_sizes)}")
         return profile
 
+    cdef int count_generic_shape(self) except -1:
+        """Count a shape that is new to the generic contexts. It may start another epoch."""
+        cdef RuntimeCache cache = self.runtime_cache
+        cdef IRuntimeCache fresh, old
+        cdef IHostMemory saved
+        cache.generic_shapes += 1
+        if cache.generic_shapes <= (SHAPES_PER_SPARE if cache.epoch else FIRST_GENERIC_SHAPES):
+            return 0
+        cache.generic_shapes = 1
+        with cache.lock:
+            with nogil:
+                saved = cache.spare.serialize() if cache.epoch else cache.native.serialize()
+                fresh = self.native.createRuntimeCache(self.runtime)
+                fresh.deserialize(saved.data(), saved.size())
+            old = cache.spare  # which may take seconds to free, and so must outlast the lock
+            cache.spare = fresh
+            cache.epoch += 1
+        return 0
+
     cdef IExecutionContext create_context(self, str strategy, str kernels) except *:
         """`kernels` says when it compiles those for a shape, if the engine `specializes`.
 
         That is "none", "eager" for before the first run, or `None` for in the background.
         """
         cdef IExecutionContext context
+        cdef IRuntimeCache cache
         cdef int specialization = -1
         if strategy not in _STRATEGIES:
             raise ArgumentError(f"strategy is one of {_STRATEGIES}, not {strategy!r}")
@@ -392,10 +416,12 @@ cdef class EngineHandle:
         if kernels is not None:
             specialization = table.number("DynamicShapesKernelSpecializationStrategy", kernels)
         try:
-            with self.runtime_cache.lock, self.commit_lock, nogil:
-                context = self.native.createExecutionContext(
-                    number, self.runtime_cache.native, specialization
-                )
+            with self.runtime_cache.lock, self.commit_lock:
+                cache = self.runtime_cache.native
+                if kernels == "none" and self.runtime_cache.epoch:
+                    cache = self.runtime_cache.spare
+                with nogil:
+                    context = self.native.createExecutionContext(number, cache, specialization)
         except LibraryError as error:
             raise _out_of_memory(error) or error from None
         finally:

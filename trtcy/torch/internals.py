@@ -1,4 +1,4 @@
-"""The private names of torch that this package uses. Check each when torch has a new version.
+"""The private names of torch and its exporter that this package uses. Check each at a new version.
 
 They hold for torch 2.11 to 2.13.
 """
@@ -6,6 +6,7 @@ They hold for torch 2.11 to 2.13.
 import operator
 from collections.abc import Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._dynamo import config as dynamo_config
@@ -70,6 +71,15 @@ def register_backend(name: str, backend: Any) -> None:
 def guarding_hooks() -> Any:
     """A context in which Dynamo notices a hook that is added after its trace."""
     return dynamo_config.patch(skip_nnmodule_hook_guards=False)
+
+
+def without_quadratic_rules() -> Any:
+    """A context in which the ONNX exporter does not try each pair of a graph's slices."""
+    from onnxscript import rewriter
+    from onnxscript.rewriter.rules.common import slice_split_rule
+
+    rules = [each for each in rewriter._DEFAULT_REWRITE_RULES if each is not slice_split_rule]
+    return mock.patch.object(rewriter, "_DEFAULT_REWRITE_RULES", rules)
 
 
 def is_static_input(tensor: Any) -> bool:

@@ -99,7 +99,7 @@ def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
     (returned,) = trace.program.graph.output_node().args
     dtypes = [node.meta["val"].dtype for node in returned]
     try:
-        with exporting(), _quietly():
+        with exporting(), _quietly(), internals.without_quadratic_rules():
             converted = torch.onnx.export(
                 trace.program,
                 dynamo=True,

@@ -9,12 +9,14 @@ from typing import Any
 import onnx
 import torch
 
+from trtcy.builder.progress import show_progress
 from trtcy.builder.source import OnnxModel
 from trtcy.cache import Cache, digest
 from trtcy.errors import UnsupportedError
 from trtcy.files import Content
 from trtcy.model._call import CallCounters, Caller
 from trtcy.model.factory import LoadOptions, open_executor
+from trtcy.text import printable
 from trtcy.torch import channels_last, lowering, precision, support
 from trtcy.torch._module_state import WeightTable
 from trtcy.torch.arguments import Arguments
@@ -71,10 +73,13 @@ class CompiledGraph:
     ) -> None:
         if options.frozen:
             lowering.check_bakeable(request)
-        traced = trace(request, shapes, dims)
+        with show_progress(f"Exporting {printable(request.label)}") as listener:
+            listener("start", "tracing and converting", 2)
+            traced = trace(request, shapes, dims)
+            listener("step", "tracing and converting", 0)
+            graph = lowering.lower(traced, request, Cache.choose(options.cache))
         names, self._result, self.guards = traced.names, traced.result, traced.guards
         count = len(names) - len(request.weights)  # of the inputs that are no weights
-        graph = lowering.lower(traced, request, Cache.choose(options.cache))
         if options.frozen:
             lowering.bake(graph, dict(zip(names[count:], request.weights, strict=True)))
         _check_io_tensors(graph, request)

@@ -88,7 +88,7 @@ def lower_operators(model: ir.Model, label: str) -> None:
     has_gaps = False  # in what onnx has inferred
     for node in list(model.graph.all_nodes()):
         form = _FORMS.get(node.domain, {}).get(node.op_type)
-        is_lowered = form is not None and _lower(node, form, model, label)
+        is_lowered = form is not None and lower_node(node, form, model, label)
         has_gaps |= is_lowered or not analysis.operator(node)
         if has_gaps and not is_lowered:
             infer(node, analysis.opset_of(model))
@@ -103,20 +103,20 @@ def lower_integers(model: ir.Model, label: str) -> None:
 
     if with_int8 := any(map(native.rules_out_int8, model.graph.all_nodes())):
         for node in nodes(("Conv", "Gemm", "MatMul")):
-            _lower(node, qlinear.product_before_scales, model, label)
+            lower_node(node, qlinear.product_before_scales, model, label)
     for node in nodes(ON_INTEGERS):
         with naming_errors(node, label):
             is_emulated = native.is_emulated(node, with_int8)
         if is_emulated:
-            _lower(node, ON_INTEGERS[node.op_type], model, label)
+            lower_node(node, ON_INTEGERS[node.op_type], model, label)
         elif node.inputs and node.inputs[0] and node.inputs[0].shape == ():
             node.attributes["axis"] = ir.AttrInt64("axis", 0)  # the parser refuses the default
     for node in integers.lacking(model.graph, with_int8):
-        _lower(node, integers.in_wider_type, model, label)
+        lower_node(node, integers.in_wider_type, model, label)
     integers.widen_ends(model.graph)
 
 
-def _lower(node: ir.Node, form: Form, model: ir.Model, label: str) -> bool:
+def lower_node(node: ir.Node, form: Form, model: ir.Model, label: str) -> bool:
     """Whether the form has replaced the node."""
     operands = list(node.inputs)
     if (nodes := apply(node, form, model, label)) is None:

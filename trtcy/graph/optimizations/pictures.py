@@ -1,41 +1,21 @@
-"""Equal forms for which TensorRT makes faster engines. docs/performance.md has what each gains."""
+"""A convolution of a picture's few channels, in forms that fill the tensor cores."""
 
 import math
 
 import onnx_ir as ir
 
 from trtcy.graph import analysis
-from trtcy.graph.lowerings.lowering import Lowering, Results, apply
+from trtcy.graph.lowerings.lowering import Lowering, Results
 
-_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _FEW_CHANNELS = 4
 _VECTOR = 8  # tensor cores read so many channels at a time
 _LEAST_PATCH = 8
 
 
-def optimize(model: ir.Model, label: str) -> None:
-    """Rewrite the convolutions in 16 bits that read a picture."""
-    if convolutions := [node for node in model.graph if analysis.operator(node) == "Conv"]:
-        analysis.infer_types(model)
-    for node in filter(_reads_picture, convolutions):
-        apply(node, _picture_convolution, model, label)
-
-
-def _reads_picture(node: ir.Node) -> bool:
-    x, weight = node.inputs[:2]
-    shape, kernel = analysis.static_shape(x), analysis.static_shape(weight)
-    return (
-        x.dtype in _HALVES
-        and len(shape) == len(kernel) == 4
-        and all(shape[1:] + kernel)
-        and shape[1] == kernel[1] <= _FEW_CHANNELS
-        and all(analysis.operator(each.producer()) != "DequantizeLinear" for each in (x, weight))
-        and analysis.attribute(node, "auto_pad", "NOTSET") == "NOTSET"
-        and set(analysis.attribute(node, "dilations", [1])) == {1}
-    )
-
-
-def _picture_convolution(new: Lowering) -> Results:
+def first_convolution(new: Lowering) -> Results:
+    """As a product, or on folded pixels."""
+    if not _reads_picture(new.node):
+        return None
     new.take("auto_pad", "dilations", "group", "kernel_shape")
     strides, pads = list(new.get("strides", (1, 1))), list(new.get("pads", [0] * 4))
     sizes, kernel = (analysis.static_shape(each)[2:] for each in new.inputs[:2])
@@ -44,6 +24,19 @@ def _picture_convolution(new: Lowering) -> Results:
     if kernel == strides and not any(pads) and min(kernel) >= _LEAST_PATCH:
         return _as_product(new, strides)
     return _folded(new, strides, pads) if strides == [2, 2] and min(kernel) > 2 else None
+
+
+def _reads_picture(node: ir.Node) -> bool:
+    x, weight = node.inputs[:2]
+    shape, kernel = analysis.static_shape(x), analysis.static_shape(weight)
+    return (
+        len(shape) == len(kernel) == 4
+        and all(shape[1:] + kernel)
+        and shape[1] == kernel[1] <= _FEW_CHANNELS
+        and all(analysis.operator(each.producer()) != "DequantizeLinear" for each in (x, weight))
+        and analysis.attribute(node, "auto_pad", "NOTSET") == "NOTSET"
+        and set(analysis.attribute(node, "dilations", [1])) == {1}
+    )
 
 
 def _as_product(new: Lowering, patch: list[int]) -> Results:
