@@ -154,6 +154,8 @@ def try_route(route: str, start: Callable[[bool], Any], calls: Calls) -> str:
         return f"refused: {error}"
     else:
         parts = trtcy.torch.parts(model) if route == "compile" else model.parts
+        if route != "compile":  # or TensorRT would go on compiling kernels for it
+            model.close()
         reasons = "; ".join(dict.fromkeys(part.reason for part in parts if part.reason))
         if verdict == "right" and reasons:
             verdict = f"split: {reasons}"

@@ -50,6 +50,7 @@ cdef extern from "trtcy/runtime.hpp" namespace "trtcy::nvinfer1" nogil:
     cdef cppclass IRuntimeCache:
         bool operator bool()
         bool operator!()
+        void reset()
         IHostMemory serialize() except +translate
         void deserialize(const void*, size_t) except +translate
 

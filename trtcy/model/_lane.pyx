@@ -100,7 +100,7 @@ cdef class Lane:
         return hand_over(self.timeline.pending(), (old, self.graph_cache.expire(old)))
 
     cdef int drop_old_generic(self) except -1:
-        """Drop the generic contexts of an earlier epoch, and their graphs, which frees its cache."""
+        """Drop the generic contexts of an earlier epoch and their graphs, to free its cache."""
         if self.epoch == self.engine.runtime_cache.epoch:
             return 0
         cdef OwnedEvent until = self.timeline.pending()

@@ -399,6 +399,7 @@ cdef class EngineHandle:
             old = cache.spare  # which may take seconds to free, and so must outlast the lock
             cache.spare = fresh
             cache.epoch += 1
+        old.reset()
         return 0
 
     cdef IExecutionContext create_context(self, str strategy, str kernels) except *:

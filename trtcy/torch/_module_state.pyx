@@ -409,7 +409,7 @@ cdef class WeightTable:
         cdef string signature
         cdef int64_t head[3]
         cdef Py_ssize_t count = 0
-        cdef bint is_nhwc
+        cdef bint is_nhwc, is_dense
         cdef ArrayView view
         detector, self.weight_detector, self.unfit = ChangeDetector(), None, -1
         self.version += 1
@@ -428,7 +428,8 @@ cdef class WeightTable:
                     head[2] = view.device * 32 + is_nhwc * 16 + view.ndim
                     signature.append(<char*>head, sizeof(head))
                     signature.append(<char*>view.sizes, view.ndim * sizeof(int64_t))
-                    if view.device != HOST and not ((view.contiguous or is_nhwc) and view.aligned()):
+                    is_dense = view.contiguous or is_nhwc
+                    if view.device != HOST and not (is_dense and view.aligned()):
                         self.unfit = count
                     detector.add_tensor(weight)
                     count += 1
