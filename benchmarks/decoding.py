@@ -82,10 +82,11 @@ def meets_targets(batch: int, with_inductor: bool) -> bool:
     if with_inductor:
         ways["torch.compile"] = generator(llama(), prompts, mode="reduce-overhead")
         check(model, ways["torch.compile"]())
+    (eager := generator(model, prompts))()  # cuDNN makes a plan for each length
     with timing.alone():
         ours, bare = (timing.on_gpu(each, STEPS) for each in (step, replay))
         times = {name: per_token(way, 3) for name, way in ways.items()}
-        times["eager"] = per_token(generator(model, prompts), 1)
+        times["eager"] = per_token(eager, 1)
     print(f"  a step takes the GPU {ours:.2f} ms, {ours / bare:.2f} of a bare replay")
     for name, each in times.items():
         print(f"  {name}: {each:.2f} ms a token, {times['eager'] / each:.1f} times eager's speed")

@@ -48,7 +48,7 @@ async def concurrently(submit: Callable[..., Awaitable], requests: list[Arrays])
     moments = [time.perf_counter()]
     clients = asyncio.gather(*(client(requests[at::CLIENTS]) for at in range(CLIENTS)))
     while not clients.done():
-        await asyncio.sleep(0)
+        await asyncio.sleep(1e-3)  # without a pause, it would keep the GIL from the batcher
         moments.append(time.perf_counter())
     await clients
     stall = max(end - start for start, end in itertools.pairwise(moments))
@@ -73,7 +73,8 @@ def main() -> bool:
         model.warm_up()
         plain(*mixed[0])
         with timing.alone():
-            padded = one_by_one(model, mixed)
+            before, padded = model.report().captures, one_by_one(model, mixed)
+            print(f"{model.report().captures - before} captures after the warm-up")
             first, _, warm = (one_by_one(plain, mixed).mean() for _ in range(3))
         futures = [batcher.submit(*request) for request in single[:CLIENTS]]
         for request, future in zip(single, futures, strict=False):

@@ -42,10 +42,12 @@ def levels_off(calls: int) -> bool:
             assert (y[-1, -1] == expected[rows * length - 1]).all()
             if number % 50 == 0:
                 growth.append(process.memory_info().rss - start)
+            if (number + 1) % (calls // 10) == 0:
+                peak = max(growth[-calls // 500 :]) / 1e9
+                print(f"up to {peak:.2f} GB beyond the start, by call {number + 1:,}", flush=True)
         seconds, report = time.perf_counter() - began, model.report()
     peaks = [max(each) for each in numpy.array_split(growth, 10)]
     print(f"{calls:,} calls, {1e3 * seconds / calls:.1f} ms each; {report}")
-    print("GB beyond the start, in each tenth:", *(f"{each / 1e9:.2f}" for each in peaks))
     return max(peaks) < MOST_BYTES and max(peaks[5:]) <= MOST_LATE_GROWTH * max(peaks[:5])
 
 

@@ -151,7 +151,8 @@ def compare_runtime(plan, feed):
 
 def _compare_engines(ours, theirs):
     engines, names = (ours, theirs), list(theirs)
-    _same(engines, "name num_io_tensors num_layers num_optimization_profiles num_aux_streams")
+    _same(engines, "num_io_tensors num_layers num_optimization_profiles num_aux_streams")
+    assert ours.name == theirs.name.partition(" #trtcy1")[0]  # without the plan's note
     _same(engines, "profiling_verbosity")
     _same(engines, "get_tensor_name", range(len(names)))
     _same(engines, "get_tensor_shape get_tensor_mode get_tensor_location", names)

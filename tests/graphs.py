@@ -26,6 +26,7 @@ from onnx import helper
 import trtcy
 from tests import models
 from trtcy.comparison import Tolerance, measure
+from trtcy.model._call import Caller
 
 FEWEST_NODES, MOST_NODES = 5, 25
 BATCHES = 3, 4, 3, 1  # in this order, as a context may keep something of an earlier shape
@@ -255,8 +256,10 @@ def check_on_gpu(case):
             if not model.report().repairs:
                 return False
         with trtcy.load(case.model, cache=cache, verify=False, **case.options) as model:
+            compiled = Caller(model._caller.executor.probe("specialized"))
             try:
-                check(case, model, TOLERANCES[case.precision], batches=(*BATCHES, 2))
+                for each in model, compiled:  # the kernels of now, and those that come later
+                    check(case, each, TOLERANCES[case.precision], batches=(*BATCHES, 2))
             except AssertionError:
                 return True
     raise FalseAlarm

@@ -203,6 +203,20 @@ def _attention():
             opset=23,
             k=normal(2, 4, 8, 16, scale=0.5),
         )
+    yield written(
+        "attention with one head",
+        """(float[3, 13, 16] x) => (float[3, 13, 16] y) {
+            heads = Reshape(x, apart) v = Transpose<perm = [0, 2, 1, 3]>(heads)
+            a = MatMul(x, w) b = Reshape(a, apart) q = Transpose<perm = [0, 2, 1, 3]>(b)
+            k = Transpose<perm = [0, 2, 3, 1]>(heads) scores = MatMul(q, k) p = Softmax(scores)
+            mixed = MatMul(p, v) t = Transpose<perm = [0, 2, 1, 3]>(mixed)
+            joined = Reshape(t, together) y = Add(joined, x)
+        }""",
+        models.values(3, 13, 16) / 8,
+        w=numpy.eye(16, dtype="float32")[::-1],
+        apart=numpy.array([0, 13, 1, 16]),
+        together=numpy.array([0, 13, 16]),
+    )
     mask = numpy.tri(16, k=-3, dtype=bool)  # its first rows are masked whole
     yield written(
         "the guard after a softmax",

@@ -245,3 +245,10 @@ def test_a_kernel_that_does_not_compile_is_a_fault_to_repair_and_another_failure
     assert mismatch(*arguments, failing("cuDNN graph compilation failed")).is_specialized
     with pytest.raises(trtcy.LibraryError, match="something else"):
         mismatch(*arguments, failing("something else"))
+
+
+def test_an_input_that_is_empty_at_first_gets_samples():
+    bounds = trtcy.ShapeRange((0, 0), (0, 4), (8, 4))
+    tensor = trtcy.TensorInfo("x", numpy.dtype("float32"), (-1, -1), ranges=(bounds,))
+    samples = Samples([tensor], [0]).around([numpy.zeros((0, 4), "float32")], thorough=True)
+    assert {(0, 4), (1, 0), (8, 4)} <= {sample(100)[0].shape for sample in samples}

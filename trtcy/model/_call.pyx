@@ -227,6 +227,10 @@ cdef class Executor:
     def compile_for(self, arrays) -> None:
         """Have the kernels for the shapes of these host arrays, which it has run, compiled now."""
 
+    def settle(self) -> None:
+        """Hear that all the shapes so far have their kernels, so that no graph awaits better ones.
+        """
+
     def refit(self, weights, partial) -> Executor:
         """An executor with other weights, which may be this one."""
         raise UnsupportedError("the model cannot be refitted")

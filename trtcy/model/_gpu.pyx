@@ -170,6 +170,11 @@ cdef class GpuExecutor(Executor):
             with contextlib.closing(Caller(self.probe("specialized"))) as caller:
                 caller(*arrays)
 
+    def settle(self) -> None:
+        cdef Lane lane
+        for lane in [] if self.pool.closed else self.pool.lanes:
+            lane.graph_cache.settle()
+
     def refit(self, weights, partial) -> Executor:
         refit(self.handle, weights, partial)
         return self

@@ -28,6 +28,7 @@ cdef class GraphCache:
     cdef void note_failure(self) noexcept
     cdef CapturedGraph remove(self, object key)
     cdef list clear(self)
+    cdef int settle(self) except -1
     cdef list drop_generic(self)
     cdef list expire(self, object context)
     cdef list store(self, object key, CapturedGraph captured)

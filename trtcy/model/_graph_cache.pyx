@@ -101,6 +101,16 @@ cdef class GraphCache:
     cdef list clear(self):
         return [self.remove(key) for key in list(self.graphs)]
 
+    cdef int settle(self) except -1:
+        """Have the graphs that await newer kernels captured once more, and then left alone."""
+        cdef CapturedGraph captured
+        for captured in self.graphs.values():
+            if captured.refresh_age:
+                captured.born -= LAST_REFRESH_SECONDS
+                captured.expired = True
+                self.credit += 1
+        return 0
+
     cdef list drop_generic(self):
         pairs = list(self.graphs.items())
         return [self.remove(key) for key, each in pairs if (<CapturedGraph>each).generic]

@@ -11,6 +11,7 @@ from libc.string cimport memcpy, memset
 from trtcy_execution cimport Graph, select_profile
 
 from trtcy.abi._dims cimport to_shape
+from trtcy.abi._process cimport process
 from trtcy.arrays._view cimport ArrayView
 from trtcy.driver._leases cimport hand_over, sweep
 from trtcy.model._signature cimport GROWN, IN_PLACE, RELAY_BYTES, VALUES, TensorBinding
@@ -42,6 +43,25 @@ cdef size_t CHANGES_PER_GRAPH = 3
 @cython.no_gc
 cdef class LaneContext:
     """One of a lane's execution contexts, and the shapes and scratch memory that it is set to."""
+
+
+cdef extern from "<malloc.h>" nogil:
+    int malloc_trim(size_t pad)
+
+
+@cython.final
+@cython.no_gc
+cdef class _Retired:
+    """Contexts whose memory goes back to the system. The next ones' threads get other heaps."""
+
+    cdef list held
+
+    def __dealloc__(self) -> None:
+        cdef bint trims = any(self.held or ())
+        self.held = None
+        if trims and process().alive():
+            with nogil:
+                malloc_trim(0)
 
 
 @cython.final
@@ -105,9 +125,12 @@ cdef class Lane:
             return 0
         cdef OwnedEvent until = self.timeline.pending()
         self.epoch = self.engine.runtime_cache.epoch
-        dropped = self.contexts[1::2], self.graph_cache.drop_generic()
-        self.contexts[1::2], self.active = [None] * len(dropped[0]), None
-        return hand_over(until, dropped)
+        cdef list contexts = self.contexts[1::2]
+        cdef _Retired retired = _Retired.__new__(_Retired)
+        retired.held = contexts + self.graph_cache.drop_generic()
+        self.contexts[1::2], self.active = [None] * len(contexts), None
+        contexts.clear()
+        return hand_over(until, retired) if any(retired.held) else 0
 
     cdef LaneContext new_context(self, int profile, bint generic):
         cdef LaneContext context = LaneContext.__new__(LaneContext)

@@ -89,7 +89,7 @@ class Batcher:
         self._model_lock = threading.RLock()  # held until the model has taken a batch
         self._queue = collections.deque[Request]()
         self._pool = concurrent.futures.ThreadPoolExecutor(WORKERS, "trtcy-batcher")
-        self._workers = 0
+        self._workers = self._queued_rows = 0
         self._running: set[int] = set()  # the threads that have a batch
 
     @property
@@ -134,7 +134,9 @@ class Batcher:
                 self._workers += 1
             request.arrival = arrival
             self._queue.append(request)
-            self._changed.notify_all()
+            self._queued_rows += request.rows
+            if self._queued_rows >= self._max_batch:  # else a worker waits only for the time
+                self._changed.notify_all()
         return request.future
 
     def report(self) -> BatcherReport:
@@ -189,6 +191,7 @@ class Batcher:
     def _take(self, request: Request) -> bool:
         """Whether the request is still wanted."""
         self._queue.remove(request)
+        self._queued_rows -= request.rows
         is_wanted = request.future.set_running_or_notify_cancel()
         self._counts["cancelled"] += not is_wanted
         return is_wanted
@@ -243,6 +246,9 @@ class Batcher:
     def _run(self, requests: list[Request]) -> list[Arrays]:
         with self._model_lock:
             joiner = self._joiner
+            if len(requests) == 1 and not self._queue:  # a call is quicker, with nothing to overlap
+                results = self._model(*requests[0].arrays)
+                return [[*results] if type(results) is tuple else [results]]
             future = self._model.submit(*(joined := joiner.join(requests)))
         results = future.result()
         return joiner.part(requests, joined, [*results] if type(results) is tuple else [results])

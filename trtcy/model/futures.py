@@ -81,9 +81,9 @@ class Future(concurrent.futures.Future[Any]):
         return super().result()
 
     def __await__(self) -> Generator[Any, None, Any]:
-        import asyncio
+        from trtcy.model.awaiting import wait_for
 
-        return asyncio.wrap_future(self).__await__()
+        return wait_for(self)
 
     def __del__(self) -> None:
         if self._unseen is not None:

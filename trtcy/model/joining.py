@@ -8,15 +8,17 @@ import numpy
 
 from trtcy import profiles
 from trtcy.arrays._view import ArrayView
-from trtcy.arrays.libraries import HOST, NUMPY
+from trtcy.arrays.libraries import HOST
 from trtcy.errors import ArgumentError, ShapeError
-from trtcy.model.buckets import Buckets, corner, cut, resized
+from trtcy.model.buckets import Buckets, resized
 from trtcy.model.cpu import as_result
 from trtcy.model.futures import Future
-from trtcy.values import TensorInfo
+from trtcy.values import Shape, TensorInfo
 from trtcy.verify.reference import Arrays
 
 Tensors = tuple[TensorInfo, ...]
+
+_SHAPES_KEPT = 4096
 
 
 @dataclass(eq=False)
@@ -48,25 +50,36 @@ class Joiner:
         first = inputs[self._has_rows.index(True)]
         self._batch = (first.dimension_names or ("",))[0]
         self.most_rows = max((each.max[0] for each in first.ranges), default=None)
+        self._shared = [at for at, has_rows in enumerate(self._has_rows) if not has_rows]
+        self._examined: dict[tuple[Shape, ...], tuple[int, dict[str, int], Hashable]] = {}
         self.layout = [(x.name, x.dtype, x.shape) for x in inputs + outputs], buckets.sizes.keys()
 
     def request(self, views: list[ArrayView]) -> Request:
         """With copies of the arrays, or an error if it cannot be part of a batch."""
         if any(view.device != HOST for view in views):
             raise ArgumentError("a Batcher joins host arrays; call the model with those on a GPU")
-        profiles.check_shapes(self._inputs, shapes := [view.shape for view in views])
+        if (known := self._examined.get(shapes := tuple([x.shape for x in views]))) is None:
+            if len(self._examined) >= _SHAPES_KEPT:
+                self._examined.clear()
+            known = self._examined[shapes] = self._examine(shapes)
+        rows, sizes, kind = known
+        arrays = [numpy.array(x.kind.library.to_numpy(x.array, x.dtype)) for x in views]
+        shared = [tuple(arrays[at].ravel().tolist()) for at in self._shared]
+        return Request(arrays, rows, sizes, (kind, *shared), views[0].kind.library)
+
+    def _examine(self, shapes: tuple[Shape, ...]) -> tuple[int, dict[str, int], Hashable]:
+        """A request's rows and `sizes`, and the shapes that those in its batch must share."""
+        profiles.check_shapes(self._inputs, shapes)
         self._buckets.round_up(sizes := self._buckets.sizes_of(self._inputs, shapes))
         counts = {shape[:1] for shape, has in zip(shapes, self._has_rows, strict=True) if has}
         if len(counts) != 1 or () in counts:
-            raise ShapeError(f"a request's inputs must have equally many rows, unlike {shapes}")
-        arrays = [numpy.array(x.kind.library.to_numpy(x.array, x.dtype)) for x in views]
+            raise ShapeError(f"a request's inputs must have equally many rows, unlike {[*shapes]}")
         anywhere = dict.fromkeys(sizes, 0)
         kind = tuple(
-            resized(tensor, x.shape, anywhere)[1:] if has_rows else (x.shape, *x.ravel().tolist())
-            for tensor, x, has_rows in zip(self._inputs, arrays, self._has_rows, strict=True)
+            resized(tensor, shape, anywhere)[1:] if has_rows else shape
+            for tensor, shape, has_rows in zip(self._inputs, shapes, self._has_rows, strict=True)
         )
-        library = next((view.kind.library for view in views), NUMPY)
-        return Request(arrays, counts.pop()[0], sizes, kind, library)
+        return counts.pop()[0], sizes, kind
 
     def join(self, requests: Sequence[Request]) -> Arrays:
         """One batch, which is padded to its bucket so that the model need not copy it again."""
@@ -82,9 +95,9 @@ class Joiner:
                 continue
             whole = numpy.zeros(resized(tensor, (rows, *first.shape[1:]), sizes), first.dtype)
             start = 0
-            for array in (each.arrays[index] for each in requests):
-                whole[start:][corner(array.shape)] = array
-                start += len(array)
+            for each in requests:
+                array, start = each.arrays[index], start + each.rows
+                whole[slice(start - each.rows, start), *map(slice, array.shape[1:])] = array
             joined.append(whole)
         return joined
 
@@ -100,10 +113,11 @@ class Joiner:
         for tensor, result in zip(self._outputs, results, strict=True):
             if result.shape[:1] != (rows,):
                 raise ShapeError(f"output {tensor.name!r} has {result.shape} for {rows} rows")
+        names = [x.dimension_names[1:] for x in self._outputs]
         for request in requests:
-            own = (each[start : start + request.rows] for each in results)
-            pairs = zip(self._outputs, own, strict=True)
-            parted.append([cut(x, resized(tensor, x.shape, request.sizes)) for tensor, x in pairs])
+            own, size = slice(start, start + request.rows), request.sizes.get
+            pairs = zip(results, names, strict=True)
+            parted.append([x[own, *map(slice, map(size, axes))].copy() for x, axes in pairs])
             start += request.rows
         return parted
 

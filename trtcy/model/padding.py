@@ -111,6 +111,9 @@ class PaddingExecutor(Executor):
     def compile_for(self, arrays: Sequence[Array]) -> None:
         self._inner.executor.compile_for(arrays)
 
+    def settle(self) -> None:
+        self._inner.executor.settle()
+
     def refit(self, weights: WeightSource, partial: bool) -> Executor:
         self._inner.replace(lambda old: old.refit(weights, partial))
         return PaddingExecutor(self._inner, self._buckets, self._model, self._cache)

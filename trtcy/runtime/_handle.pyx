@@ -45,7 +45,7 @@ logger = logging.getLogger("trtcy")
 
 # A cache keeps about 1 MiB for each shape that a context has run, even on generic kernels, until it
 # is destroyed. So generic contexts move on to a copy of it after so many, and then to the next.
-cdef Py_ssize_t FIRST_GENERIC_SHAPES = 64, SHAPES_PER_SPARE = 1024
+cdef Py_ssize_t FIRST_GENERIC_SHAPES = 64, SHAPES_PER_SPARE = 640
 
 
 @cython.final

@@ -87,8 +87,7 @@ class Arguments:
         key: list[Any] = [self.structure]
         for leaf in self.leaves:
             if isinstance(leaf, Tensor) and is_plain(leaf) and not leaf.is_nested:
-                rank = leaf.ndim
-                is_nhwc = rank == 4 and not leaf.is_contiguous() and channels_last.holds(leaf)
+                is_nhwc = (rank := leaf.ndim) == 4 and channels_last.holds(leaf)
                 key.append((leaf.dtype, leaf.get_device(), rank, is_nhwc))
             elif isinstance(leaf, float):
                 key.append(type(leaf))

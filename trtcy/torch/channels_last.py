@@ -9,22 +9,9 @@ TO_MEMORY, FROM_MEMORY = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 def holds(tensor: Any) -> bool:
-    """Whether it is channels-last and not also contiguous. It adds no guard to a fake tensor."""
-    if tensor.ndim != 4:
-        return False
-    sizes, strides = (list(map(_example, each)) for each in (tensor.shape, tensor.stride()))
-    if None in sizes:
-        return False
-    _, channels, height, width = sizes
-    dense = height * width * channels, 1, width * channels, channels
-    steps = zip(sizes, strides, dense, strict=True)
-    return bool(channels > 1 and height * width > 1 and all(n == 1 or a == b for n, a, b in steps))
-
-
-def empty_like(tensor: Any, shape: Sequence[int]) -> Any:
-    """Of another shape, and channels-last if `tensor` is."""
-    layout = torch.channels_last if holds(tensor) else torch.contiguous_format
-    return torch.empty(shape, dtype=tensor.dtype, device=tensor.device, memory_format=layout)
+    """Whether it is channels-last, and not also contiguous."""
+    is_other = tensor.ndim == 4 and not tensor.is_contiguous()
+    return is_other and bool(tensor.is_contiguous(memory_format=torch.channels_last))
 
 
 def permuted(tensors: list[Any], positions: Collection[int], order: Sequence[int]) -> list[Any]:
@@ -53,7 +40,3 @@ def transpose_ends(graph: Any, inputs: Collection[int], outputs: Collection[int]
         new.name = f"{new.name} {index}"
         graph.append(ir.node("Transpose", [old], {"perm": TO_MEMORY}, outputs=[new]))
         graph.outputs[index] = new
-
-
-def _example(size: Any) -> Any:
-    return size.node.hint if isinstance(size, torch.SymInt) else size

@@ -296,6 +296,7 @@ class Dispatcher:
             options.as_eval,
             options.frozen,
             self._history,
+            lambda: self._run_for_comparison(arguments.args, arguments.kwargs),
         )
 
         def export(example: Shapes, dims: Dims, earlier: Shapes | None) -> CompiledGraph:

@@ -1,6 +1,6 @@
 """Runs a part of Dynamo's graph as a compiled module, or in torch if that is refused."""
 
-import collections
+import bisect
 import dataclasses
 import logging
 import threading
@@ -60,6 +60,10 @@ class EnginePart:
             for nodes in (subgraph.arguments, subgraph.weights, subgraph.written)
         )
         self._counters = [positions[node] for node in subgraph.counters]
+        changed = subgraph.written + subgraph.counters
+        self._only_read = [positions[at] for at in subgraph.arguments if at not in changed]
+        self._is_static = all(subgraph.layout(each).is_static for each in changed)
+        self._apart: tuple[list[int], list[int]] = [], []  # their addresses, and the same sorted
         self._output_orders = [inverse(subgraph.order(node)) for node in subgraph.outputs]
         self._in_torch: Callable[..., Any] = subgraph.in_torch().forward
         self._reason: str | None = None  # why all of it runs in torch
@@ -100,7 +104,7 @@ class EnginePart:
         dispatcher = self._bind(inputs)
         arguments = tuple(_permuted(inputs, self._arguments))
         written, counters = _permuted(inputs, self._written), [inputs[at] for at in self._counters]
-        if not self._can_write_back((*arguments, *counters), written + counters):
+        if not self._can_write_back(inputs, written + counters):
             return self._give_up("it writes to a tensor that is strided or shares its memory")
         arguments += (torch.stack(counters),) if counters else ()
         exports = dispatcher.exports
@@ -143,24 +147,31 @@ class EnginePart:
         owner = next((each for each in weights if isinstance(each, torch.nn.Parameter)), None)
         self._owner = None if owner is None else weakref.ref(owner, self._drop_engine)
         self._addresses, self._storages = addresses, set(map(_storage, weights))
-        self._dispatcher = dispatcher
+        self._dispatcher, self._apart = dispatcher, ([], [])
         return dispatcher
 
     def _drop_engine(self, _: object = None) -> None:
         self._dispatcher = None
 
-    def _can_write_back(self, arguments: Sequence[Any], written: list[Any]) -> bool:
-        """An engine would miss a write's effect on another of its inputs."""
+    def _can_write_back(self, inputs: Sequence[Any], written: list[Any]) -> bool:
+        """An engine would miss a write's effect on another of its inputs.
+
+        A decoder writes dozens of tensors, so those are looked at only when they have moved.
+        """
         if not written:
             return True
-        tensors = (each for each in arguments if isinstance(each, torch.Tensor))
-        storages = collections.Counter(map(_storage, tensors))
-        return all(
-            each.is_contiguous()
-            and storages[storage := _storage(each)] == 1
-            and storage not in self._storages
-            for each in written
-        )
+        if (addresses := list(map(_address, written))) != self._apart[0] or not self._is_static:
+            storages = set(map(_storage, written))
+            is_plain = all(each.is_contiguous() for each in written)
+            if len(storages) < len(written) or storages & self._storages or not is_plain:
+                return False
+            self._apart = addresses, sorted(addresses)
+        for tensor in (inputs[at] for at in self._only_read if torch.is_tensor(inputs[at])):
+            start = _storage(tensor)
+            span = start, start + tensor.untyped_storage().nbytes()
+            if len({bisect.bisect_left(self._apart[1], each) for each in span}) > 1:
+                return False
+        return True
 
     def _recover(self, error: Exception, inputs: Sequence[Any]) -> Any:
         """As `_try_engine`, after an error."""

@@ -51,7 +51,9 @@ def _refusal(part: Subgraph, chosen: list[Node], cache: Cache) -> str | None:
         )
 
     module = probe.functional(list(map(example, probe.weights)))
-    arguments = Arguments(lambda: module.forward, tuple(map(example, probe.arguments)), {})
+    examples = list(map(example, probe.arguments))
+    examples += [torch.stack(list(map(example, probe.counters)))] if probe.counters else []
+    arguments = Arguments(lambda: module.forward, tuple(examples), {})
     table, kind = WeightTable(module), device.type
     autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
     request = Request(
@@ -66,6 +68,7 @@ def _refusal(part: Subgraph, chosen: list[Node], cache: Cache) -> str | None:
         False,
         False,
         FloatHistory(),
+        list,  # the examples hold no values, and a result's strides do not matter here
     )
     try:
         shapes = [each.shape for each in arguments.tensors]

@@ -51,6 +51,7 @@ class Request:
     as_eval: bool
     frozen: bool
     history: FloatHistory
+    run_source: Callable[[], Any]  # the call itself, in torch
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,7 @@ class _Tracer:
 
         with exporting(), contextlib.ExitStack() as stack:
             pairs = zip(request.arguments.tensors, shapes, strict=True)
-            examples = [channels_last.empty_like(tensor, shape) for tensor, shape in pairs]
+            examples = [tensor.new_empty(shape) for tensor, shape in pairs]
             examples += (live := self._inputs.examples(request.device))
             examples += [weight.detach() for weight in request.weights]
             dynamic = [each or None for each in dims] + [None] * (len(examples) - len(dims))
@@ -191,7 +192,11 @@ class _Tracer:
         names = request.arguments.names() + stand_ins.names()
         names += [f"self.{name}" for name, *_ in request.weight_table.slots()]
         weights = () if request.frozen else request.weights
-        results = [node.meta["val"] for node in program.graph.output_node().args[0]]
+        results = []
+        # An export's own strides are not those that cuDNN gives.
+        if any(map(channels_last.holds, request.arguments.tensors + request.weights)):
+            with torch.no_grad():
+                results = list(filter(torch.is_tensor, pytree.tree_leaves(request.run_source())))
         nhwc = (
             frozenset(at for at, each in enumerate(tensors, first) if channels_last.holds(each))
             for tensors, first in ((weights, len(names) - len(weights)), (results, 0))

@@ -85,7 +85,9 @@ class Samples:
             # Many models take only some sizes after the batch, such as multiples of a stride.
             yield [new[:1] + old[1:] for new, old in zip(odd, own, strict=True)]
             if thorough:
-                yield [tuple(max(n, at == 0) for at, n in enumerate(each.min)) for each in ranges]
+                yield [
+                    tuple(max(n, int(at == 0)) for at, n in enumerate(each.min)) for each in ranges
+                ]
                 yield odd
                 yield [each.max for each in ranges]
 

@@ -41,6 +41,7 @@ REWRITES: dict[str, Rewrite] = {
     "ReduceSumSquare": reduction.over_no_axes,
     "Resize": resize.resize,
     "RotaryEmbedding": attention.rotary_embedding,
+    "Transpose": attention.single_head,
     "Trilu": elementwise.trilu,
     "Upsample": resize.resize,
 }

@@ -31,6 +31,18 @@ def decomposable(new: Replacement) -> Outputs:
     return [new.add("Where", new.add("IsNaN", result), filling, result), *others]
 
 
+def single_head(new: Replacement) -> Outputs:
+    """The builder crashes if attention with one head and fixed shapes ends in a Transpose."""
+    (x,), shape = new.inputs, analysis.static_shape(new.inputs[0])
+    if tuple(new.get("perm", ())) != (0, 2, 1, 3) or shape[1:2] != [1] or not all(shape):
+        return None
+    if analysis.operator(product := x.producer()) != "MatMul":
+        return None
+    if analysis.operator(product.inputs[0].producer()) != "Softmax":
+        return None
+    return [new.add("Reshape", x, new.constant([shape[axis] for axis in (0, 2, 1, 3)]))]
+
+
 def rotary_embedding(new: Replacement) -> Outputs:
     """torch gives the whole batch one row of angles, which TensorRT does not broadcast."""
     x, *tables, positions = new.operands(4)
