@@ -256,10 +256,12 @@ def check_on_gpu(case):
             if not model.report().repairs:
                 return False
         with trtcy.load(case.model, cache=cache, verify=False, **case.options) as model:
-            compiled = Caller(model._caller.executor.probe("specialized"))
+            # A fault may show only with later kernels, or with the sizes in a check's order.
+            probes = map(Caller, map(model._caller.executor.probe, ("generic", "specialized")))
             try:
-                for each in model, compiled:  # the kernels of now, and those that come later
-                    check(case, each, TOLERANCES[case.precision], batches=(*BATCHES, 2))
+                check(case, model, TOLERANCES[case.precision], batches=(*BATCHES, 2))
+                for each in probes:
+                    check(case, each, TOLERANCES[case.precision], batches=(3, 1, 4, 3, 3, 2))
             except AssertionError:
                 return True
     raise FalseAlarm

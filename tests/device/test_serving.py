@@ -1,5 +1,7 @@
 """Buckets, a batcher and sessions on a GPU."""
 
+import time
+
 import numpy
 import pytest
 
@@ -40,3 +42,14 @@ class TestSessions(serving.Sessions):
             session(x)
         assert isinstance(session._executor._state["h"], trtcy.DeviceTensorData)
         assert model.report().graphs == 2 and model.report().replayed >= 32
+
+
+@pytest.mark.standins_only
+def test_the_graphs_of_a_warm_up_are_not_captured_again():
+    with trtcy.load(models.mlp(), buckets={"batch": [2, 4]}) as model:
+        model.warm_up()
+        before, x = model.report().captures, models.values(3, 8)
+        time.sleep(1.1)  # past the age at which a graph would look for newer kernels
+        for _ in range(70):
+            numpy.testing.assert_array_equal(model(x), models.mlp_result(x))
+        assert model.report().captures == before
