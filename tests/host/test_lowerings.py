@@ -11,6 +11,7 @@ import trtcy
 from tests import conformance, lowerings, models
 from tests.host.test_operators import build_for, mended
 from tests.lowerings import Fed, levels, node, normal, run_on_cpu, scales, standard
+from trtcy.graph import caches
 from trtcy.graph.legalize import legalize
 from trtcy.graph.lowerings import MICROSOFT, ON_INTEGERS, STANDARD
 from trtcy.graph.operators import WRITTEN_OUT
@@ -123,3 +124,22 @@ def test_the_manual_lists_every_operator():
     page = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
     names = [*STANDARD, *MICROSOFT, *ON_INTEGERS, *WRITTEN_OUT]
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_only_a_whole_models_own_cache_is_written_in_place():
+    case = lowerings.cache_write([2, 3, 8, 16], [6, 1])
+    expected = run_on_cpu(case.model, case.inputs)
+    assert "TensorScatter" in operators_of(mended(case.model))
+    caches.keep_inputs(case.model.graph)
+    part = mended(case.model)
+    assert "TensorScatter" not in operators_of(part)
+    numpy.testing.assert_array_equal(run_on_cpu(part, case.inputs), expected)
+
+
+@pytest.mark.parametrize("shape", [[2, 3, 8, 4], [2, 8, 4]], ids=["in place", "copied"])
+def test_a_write_past_the_end_of_a_cache_gives_nan(shape):
+    case = lowerings.cache_write(shape, [7, 6])
+    (result,) = run_on_cpu(mended(case.model), case.inputs)
+    assert numpy.isnan(result[0, ..., 6:, :]).all()
+    numpy.testing.assert_array_equal(result[..., :6, :], case.inputs[0][..., :6, :])
+    numpy.testing.assert_array_equal(result[1, ..., 6:, :], case.inputs[1][1])

@@ -117,10 +117,10 @@ class _Child:
             self.end()
             raise
         if keep and not _idle and self._size() < _IDLE_BYTES:
-            self._timer = threading.Timer(IDLE_SECONDS, _end_if_idle, [self])
-            self._timer.daemon = True
-            _idle.append(self)
-            self._timer.start()
+            timer = self._timer = threading.Timer(IDLE_SECONDS, _end_if_idle, [self])
+            timer.daemon = True
+            _idle.append(self)  # from here on, another thread may have it
+            timer.start()
         else:
             self.end()
         return plan
