@@ -168,6 +168,7 @@ class Workarounds(NamedTuple):
     equalize_filters: bool = False
     repair: Repair = NO_REPAIR
     optimize: bool = False
+    state_channels: bool = False
 
 
 NO_WORKAROUNDS = Workarounds()

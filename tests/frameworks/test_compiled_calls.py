@@ -256,3 +256,18 @@ def test_inside_other_compilers():
         assert_close(torch.compile(parent, backend="eager")(x), source(x).relu())
     assert (inner.report().calls, inner.report().in_torch) == (1, 0)
     assert_matches(trtcy.torch.compile(parent), parent, x)
+
+
+def test_a_container_that_is_registered_without_keys_is_exported():
+    class Output:
+        def __init__(self, sample):
+            self.sample = sample
+
+    torch.utils._pytree.register_pytree_node(
+        Output, lambda output: ([output.sample], None), lambda values, _: Output(*values)
+    )
+    source = Function(lambda self, given: Output(self.layer(given.sample)))
+    given = Output(randn(3, 8))
+    with torch.no_grad():
+        result = trtcy.torch.compile(source, fallback=False)(given)
+        assert_close(result.sample, source(given).sample)

@@ -3,10 +3,12 @@
 import pickle
 
 import numpy
+import onnx.parser
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from onnx.reference import ReferenceEvaluator
 
 import trtcy
 from tests import models, processes, strategies
@@ -137,3 +139,18 @@ def test_without_a_gpu():  # F7
     assert err.startswith('device="auto" chose the CPU (no GPU: ')
     with pytest.raises(trtcy.ArgumentError, match='"cpu" or "auto", not \'gpu\''):
         trtcy.load(models.mlp(), device="gpu")
+
+
+def test_a_cubic_resize_between_transposes_runs():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 20]>
+        positions (float[1, 4, 4, 8] x) => (float[1, 6, 6, 8] y) {
+            planes = Transpose<perm=[0, 3, 1, 2]>(x)
+            sizes = Constant<value_ints=[1, 8, 6, 6]>()
+            larger = Resize<mode="cubic">(planes, , , sizes)
+            y = Transpose<perm=[0, 2, 3, 1]>(larger)
+        }""")
+    x = numpy.random.default_rng(0).random((1, 4, 4, 8), "float32")
+    [expected] = ReferenceEvaluator(model).run(None, {"x": x})
+    with trtcy.load(model, device="cpu") as loaded:
+        numpy.testing.assert_allclose(loaded(x), expected, atol=1e-5)

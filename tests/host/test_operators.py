@@ -2,6 +2,7 @@
 
 import random
 import re
+from ast import literal_eval
 from pathlib import Path
 
 import numpy
@@ -21,9 +22,9 @@ from trtcy.values import Workarounds
 SAMPLE = 120
 
 
-def mended(model):
+def mended(model, **workarounds):
     copy = onnx.load_from_string(model.SerializeToString())
-    return onnx.load_from_string(legalize(copy, {}, "").data)
+    return onnx.load_from_string(legalize(copy, {}, "", None, Workarounds(**workarounds)).data)
 
 
 def build_for(model, inputs):
@@ -70,10 +71,37 @@ def test_depthwise_filters_on_like_shapes_get_one_size():
     copy = onnx.load_from_string(case.model.SerializeToString())
     model = onnx.load_from_string(legalize(copy, {}, "", None, Workarounds((), True)).data)
     assert [node.op_type for node in model.graph.node].count("Pad") == 2
-    # ONNX Runtime would fold the filter's Pad into the convolution, as if it were the input's.
-    results = ReferenceEvaluator(model).run(None, {"x": case.inputs[0][:1]})
-    conformance.check(results, [operators.expected(case)[0][:1]], 1e-5, 1e-5)
+    results = backend.run_model(model, case.inputs, "CPU", cache=False)
+    conformance.check(results, operators.expected(case), 1e-5, 1e-5)
     assert trtcy.build(case.model, dims={"b": (1, 2, 4)}, isolate=False).line == "rtx"
+
+
+@pytest.mark.parametrize(
+    ("node", "filters"),
+    [
+        ("Conv<group=4>", "4, 1, 3, 1"),
+        ("Conv<group=2>", "6, 2, 3, 1"),
+        ("ConvTranspose", "4, 2, 3, 1"),
+    ],
+)
+def test_a_convolution_after_a_computed_shape_builds(node, filters, caplog):
+    model = parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 20]>
+        heads (float[b, n, 64] x, float[b, 2] k, float[{filters}] w) => (float[b, c, m, 16] y) {{
+            rows = Shape<end=1>(k)
+            length = Shape<start=1, end=2>(x)
+            rest = Constant<value_ints=[-1, 16]>()
+            sizes = Concat<axis=0>(rows, length, rest)
+            heads = Reshape<allowzero=1>(x, sizes)
+            planes = Transpose<perm=[0, 2, 1, 3]>(heads)
+            y = {node}(planes, w)
+        }}""")
+    inputs = [operators.normal(*shape) for shape in [(2, 5, 64), (2, 2), literal_eval(filters)]]
+    expected = backend.run_model(model, inputs, "CPU", cache=False)
+    results = backend.run_model(mended(model, state_channels=True), inputs, "CPU", cache=False)
+    conformance.check(results, expected, 1e-6, 1e-6)
+    assert trtcy.build(model, dims={"b": (1, 2, 4), "n": (3, 5, 9)}, isolate=False).line == "rtx"
+    assert not caplog.records
 
 
 def test_what_cannot_be_split_is_refused_without_tf32(monkeypatch):

@@ -20,11 +20,12 @@ from trtcy.text import printable
 
 # By ILogger::Severity, whose numbers are the same in every version.
 _LEVELS = (logging.CRITICAL, logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
-# Warnings about what trtcy checks itself, and raises for.
+# Warnings about what trtcy checks itself, and those that sound exports draw.
 _NOISE = re.compile(
     r"Make sure .* has Int64 binding|Profile k\w+ values are not self-consistent"
     r"|kSTRIPPED_WEIGHTS_SIZE is queried|UINT8 data .* is being converted to INT32"
     r"|Providing user-owned deserialization memory"
+    r"|zeroIsPlaceHolder=true|is unused or used only at compile-time"
 )
 
 logger = logging.getLogger("trtcy.tensorrt")

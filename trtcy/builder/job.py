@@ -55,7 +55,8 @@ class Job:
         table = get_library().table
         equalize = table.quirks.confuses_depthwise_kernels and not self.options.refit
         optimize = self.options.optimize and not (self.options.refit or self.repair.unoptimized)
-        return Workarounds(self.options.operators_to_split(table), equalize, self.repair, optimize)
+        split = self.options.operators_to_split(table)
+        return Workarounds(split, equalize, self.repair, optimize, not self.options.refit)
 
     def fixed(self, extents: Mapping[str, Shape]) -> "Job":
         """The job for just these shapes, or values of shape tensors."""

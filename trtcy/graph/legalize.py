@@ -10,6 +10,7 @@ from trtcy.errors import BuildError, UnsupportedError
 from trtcy.graph import (
     analysis,
     caches,
+    channels,
     depthwise,
     float64,
     functions,
@@ -56,6 +57,8 @@ def legalize(
             depthwise.equalize_filters(model, label)
         if workarounds.split:
             tf32.split_products(model, workarounds.split, label)
+        if workarounds.state_channels:
+            channels.state_channels(model, label)
         repairs.apply(model, workarounds.repair)
         caches.lower_scatters(model, label)
         return Legalized(encode(ir.to_proto(model), label), index_limits)

@@ -8,7 +8,7 @@ import torch
 
 from trtcy.arrays._transfers import host_copy
 from trtcy.comparison import Tolerance, measure
-from trtcy.torch.internals import pytree
+from trtcy.torch.internals import leaves_with_paths, pytree
 
 # Of the largest value. TensorRT may multiply float32 matrices in TF32, which has float16's digits.
 _TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
@@ -17,7 +17,7 @@ _FLOAT32_TOLERANCE = 1e-2
 
 def difference(result: Any, expected: Any, precisions: Iterable[Any]) -> str | None:
     """How two results differ by more than the coarsest of `precisions` explains, if they do."""
-    leaves, structure = pytree.tree_flatten_with_path(result)
+    leaves, structure = leaves_with_paths(result), pytree.tree_structure(result)
     wanted, wanted_structure = pytree.tree_flatten(expected)
     if structure != wanted_structure:
         return "the result has another structure than in torch"

@@ -11,7 +11,7 @@ from trtcy.errors import ArgumentError
 from trtcy.torch import channels_last
 from trtcy.torch._module_state import is_plain, require_plain
 from trtcy.torch.constants import CONSTANTS
-from trtcy.torch.internals import pytree
+from trtcy.torch.internals import leaves_with_paths, pytree
 
 Tensor = torch.Tensor
 _LEAVES = (Tensor, *CONSTANTS)
@@ -144,7 +144,7 @@ class Arguments:
         return [
             (name, *steps)
             for name, value in self.named(self.args, self.kwargs)
-            for steps, _ in pytree.tree_flatten_with_path(_unpack(value))[0]
+            for steps, _ in leaves_with_paths(_unpack(value))
         ]
 
     def _tensor_paths(self) -> list[tuple[Any, ...]]:

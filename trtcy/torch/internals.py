@@ -1,10 +1,10 @@
 """The private names of torch and its exporter that this package uses. Check each at a new version.
 
-They hold for torch 2.11 to 2.13.
+They hold for torch 2.11 to 2.14.
 """
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -55,6 +55,19 @@ schema = operator.attrgetter("_schema")  # of an `OpOverload`
 def operator_name(target: Any) -> str:
     """Without its namespace and overload; empty for a node's target that is no operator."""
     return getattr(target, "_opname", "")
+
+
+def leaves_with_paths(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, Any]]:
+    """Unlike pytree, it also takes a class that is registered without keys, as in diffusers."""
+    if (node := pytree.SUPPORTED_NODES.get(pytree._get_node_type(tree))) is None:
+        yield path, tree
+        return
+    if node.flatten_with_keys_fn:
+        children = node.flatten_with_keys_fn(tree)[0]
+    else:
+        children = [(pytree.SequenceKey(at), x) for at, x in enumerate(node.flatten_fn(tree)[0])]
+    for key, child in children:
+        yield from leaves_with_paths(child, (*path, key))
 
 
 def is_in_forward_ad() -> bool:

@@ -23,7 +23,7 @@ from trtcy.torch.constants import CONSTANTS, same
 from trtcy.torch.dense import SplitProducts
 from trtcy.torch.guards import Guards
 from trtcy.torch.interception import Interceptor
-from trtcy.torch.internals import pytree
+from trtcy.torch.internals import leaves_with_paths, pytree
 from trtcy.torch.journal import Write
 from trtcy.torch.precision import StrictestSettings, Tf32
 from trtcy.torch.sources import MODES, Sources
@@ -230,8 +230,8 @@ class _Tracer:
                     raise _DataDependent(error) from error
                 raise
         self._ask_for(stand_ins.wanted(failed=False))
-        leaves, structure = pytree.tree_flatten_with_path(floats.pinned(value))
-        result = Result(structure, [_constant(request, *leaf) for leaf in leaves])
+        leaves = list(leaves_with_paths(value := floats.pinned(value)))
+        result = Result(pytree.tree_structure(value), [_constant(request, *leaf) for leaf in leaves])
         self._outcome = stand_ins, result, settings.allowed
         return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)]
 

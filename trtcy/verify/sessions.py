@@ -46,6 +46,13 @@ def open_session(
             list(buffers), list(buffers.values()), list(map(len, buffers.values()))
         )
         source = (edit(graph.proto) if edit else graph.proto).SerializeToString()
-    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    # These two make sound models fail. One takes the Pad of a filter for that of the input, and
+    # the other moves a Resize to a layout in which it has no cubic mode.
+    faulty = ["Pad_Fusion"]
+    if "Resize" in model.operators and b"cubic" in source:
+        faulty.append("TransposeOptimizer_CPUExecutionProvider")
+    session = onnxruntime.InferenceSession(
+        source, options, providers=["CPUExecutionProvider"], disabled_optimizers=faulty
+    )
     session.disable_fallback()  # which would make a new session from the freed buffers
     return session
