@@ -106,6 +106,19 @@ def _others():
         yield case("ConvTranspose", x, kernel, bias, strides=[2, 2], output_shape=shape)
 
 
+def _few_axes():
+    for operator, opset in ("Softmax", 20), ("Softmax", 11), ("Hardmax", 20):
+        yield case(operator, normal(7), axis=0, opset=opset, free=[0])
+    yield written("ArgMax of a vector", "(float[n] x) => (int64[1] y) {y = ArgMax(x)}", normal(7))
+    text = "(float[7] x) => (int64 y) {y = ArgMin<keepdims=0>(x)}"
+    yield written("ArgMin of a vector", text, normal(7))
+    for operator in "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum":
+        yield case(operator, numpy.array(1.5, "float32"))
+    yield case("MatMul", normal(4, scale=0.1), normal(2, 3, 4, 5, scale=0.1))
+    operands = normal(2, 3, 4, scale=0.1), normal(5, 4, scale=0.1)
+    yield case("Einsum", *operands, equation="bNd,Md->bNM")
+
+
 def _norms():
     for opset, count in (18, 1), (21, 4):
         weights = normal(count), normal(count)
@@ -254,6 +267,7 @@ CASES = [
     *_attention(),
     *map(counting_loop, (0, 7, -500)),
     *_others(),
+    *_few_axes(),
     *_logarithms(),
     *_pools(),
     *_recurrent(),

@@ -86,13 +86,46 @@ def guarding_hooks() -> Any:
     return dynamo_config.patch(skip_nnmodule_hook_guards=False)
 
 
-def without_quadratic_rules() -> Any:
-    """A context in which the ONNX exporter does not try each pair of a graph's slices."""
-    from onnxscript import rewriter
-    from onnxscript.rewriter.rules.common import slice_split_rule
+def with_sound_rules() -> Any:
+    """A context without the rewrites of the ONNX exporter that are wrong or slow.
 
-    rules = [each for each in rewriter._DEFAULT_REWRITE_RULES if each is not slice_split_rule]
+    Its rules for `x + 0` and `x * 1` match within a tolerance, and so drop an epsilon of 1e-8. Those
+    for reshapes around a product compare only shapes, and those for successive clips miss bounds
+    that cross. Another tries each pair of slices.
+    """
+    from onnxscript import rewriter
+    from onnxscript.rewriter.rules.common import (
+        _broadcast_to_matmul,
+        _fuse_relus_clips,
+        _no_op,
+        slice_split_rule,
+    )
+
+    def exact(operation: Any, neutral: int) -> Any:
+        constant = rewriter.pattern.Constant(neutral, rel_tol=0, abs_tol=0)
+        return rewriter.RewriteRule(lambda op, x: operation(x, constant), _no_op.identity)
+
+    rules = [*exact(operator.add, 0).commute(), *exact(operator.mul, 1).commute()]
+    rules += exact(operator.sub, 0), exact(operator.truediv, 1)
+    rules += _no_op.dropout_zero_rule, _no_op.dropout_inference_rule
+    unsound = {
+        *_no_op.rules,
+        *_broadcast_to_matmul.rules,
+        *_fuse_relus_clips.rules,
+        slice_split_rule,
+    }
+    rules += [each for each in rewriter._DEFAULT_REWRITE_RULES if each not in unsound]
     return mock.patch.object(rewriter, "_DEFAULT_REWRITE_RULES", rules)
+
+
+def decomposing(stock: set[Any], own: Mapping[Any, Any]) -> Any:
+    """A context in which the ONNX exporter decomposes these operators, by torch's rule or ours."""
+    from torch.onnx._internal.exporter import _decomp
+
+    table = _decomp.create_onnx_friendly_decomposition_table
+    return mock.patch.object(
+        _decomp, table.__name__, lambda translated: table(translated - stock) | dict(own)
+    )
 
 
 def is_static_input(tensor: Any) -> bool:

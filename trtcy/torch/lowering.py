@@ -10,12 +10,21 @@ from typing import Any
 
 import onnx
 import torch
+from onnx_ir.passes import PassError
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from trtcy.arrays._transfers import host_copy
 from trtcy.cache import Cache, digest, entry_name
 from trtcy.errors import UnsupportedError
-from trtcy.torch import attention, caches, channels_last, internals, precision, refusals
+from trtcy.torch import (
+    attention,
+    caches,
+    channels_last,
+    decompositions,
+    internals,
+    precision,
+    refusals,
+)
 from trtcy.torch.tracing import Request, Trace, exporting, first_lines
 
 OPSET, OPSET_WITH_CACHE = 20, 24
@@ -99,7 +108,12 @@ def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
     (returned,) = trace.program.graph.output_node().args
     dtypes = [node.meta["val"].dtype for node in returned]
     try:
-        with exporting(), _quietly(), internals.without_quadratic_rules():
+        with (
+            exporting(),
+            _quietly(),
+            internals.with_sound_rules(),
+            internals.decomposing(decompositions.STOCK, decompositions.OWN),
+        ):
             converted = torch.onnx.export(
                 trace.program,
                 dynamo=True,
@@ -107,7 +121,7 @@ def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
                 custom_translation_table=table,
                 verbose=False,
             )
-    except torch.onnx.OnnxExporterError as error:
+    except (torch.onnx.OnnxExporterError, PassError) as error:
         cause: BaseException = error
         while cause.__cause__ is not None:
             cause = cause.__cause__

@@ -231,7 +231,9 @@ class _Tracer:
                 raise
         self._ask_for(stand_ins.wanted(failed=False))
         leaves = list(leaves_with_paths(value := floats.pinned(value)))
-        result = Result(pytree.tree_structure(value), [_constant(request, *leaf) for leaf in leaves])
+        result = Result(
+            pytree.tree_structure(value), [_constant(request, *leaf) for leaf in leaves]
+        )
         self._outcome = stand_ins, result, settings.allowed
         return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)]
 

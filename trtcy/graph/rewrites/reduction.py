@@ -1,11 +1,23 @@
 """Rewrites of reductions."""
 
+from string import ascii_lowercase
+
 import numpy
 
 from trtcy.graph import analysis
 from trtcy.graph.replacement import Outputs, Replacement
 
 _BESIDE_THE_SUM = {"ReduceL1": "Abs", "ReduceL2": "Abs", "ReduceLogSum": "Log"}
+
+
+def einsum(new: Replacement) -> Outputs:
+    """TensorRT takes no capitals. The letters keep their order, which an implicit result has."""
+    equation = new.get("equation")
+    letters = sorted(filter(str.isalpha, set(equation)))
+    if equation == equation.lower() or len(letters) > len(ascii_lowercase):
+        return None
+    renaming = str.maketrans(dict(zip(letters, ascii_lowercase, strict=False)))
+    return new.again(new.inputs, equation=equation.translate(renaming))
 
 
 def global_lp_pool(new: Replacement) -> Outputs:

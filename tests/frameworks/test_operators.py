@@ -1,0 +1,90 @@
+"""The operators that torch's ONNX exporter would mistranslate or refuse by itself."""
+
+import math
+
+import onnx
+import pytest
+
+import trtcy
+from tests.frameworks.common import DEVICE, Function, assert_close, randn, refused, torch
+
+F = torch.nn.functional
+SHAPES = (2, 9, 8), (3, 12, 8)
+
+
+def labels(x):
+    return x.argmax(-1)
+
+
+def assigned(x, key, value):
+    x = x.clone()
+    x[key] = value
+    return x
+
+
+def regrouped_product(x):
+    left, right = x[0, :2, :4].reshape(2, 1, 1, 4).sin(), x[0, :4].reshape(2, 2, 4, 2)
+    return (left.reshape(1, 2, 1, 4) @ right).reshape(2, 2, 1, 2)
+
+
+MISTRANSLATED = {
+    "an epsilon": lambda x: (x.relu() / (x.relu() + 1e-8), (x.relu() + 1e-12).log()),
+    "a factor near one": lambda x: (x.sign() * 1.000005 - x.sign()) * 1e3,
+    "clips that cross": lambda x: x.clamp(-2, -1).relu(),
+    "reshapes around a product": regrouped_product,
+    "logsigmoid": lambda x: F.logsigmoid(x * 100),
+    "logits in a loss": lambda x: F.binary_cross_entropy_with_logits(x * 100, x.flip(1).sigmoid()),
+    "logaddexp": lambda x: torch.logaddexp(x * 100, x.flip(1) * 100),
+    "logcumsumexp": lambda x: (x * 100).logcumsumexp(1),
+    "log1p": lambda x: ((x * 1e-9).log1p() * 1e9, x.abs().log1p()),
+    "expm1": lambda x: ((x * 1e-9).expm1() * 1e9, x.expm1()),
+    "label smoothing": lambda x: F.cross_entropy(x.mT, labels(x), label_smoothing=0.3),
+    "a divisor": lambda x: F.avg_pool2d(x[:, None], 3, 2, 1, True, divisor_override=2),
+    "a diagonal": lambda x: x.masked_fill(x > 1, -math.inf).diagonal(1, 1, 2),
+}
+REFUSED = {
+    "soft labels": lambda x: F.cross_entropy(x.mT, x.flip(1).softmax(-1).mT),
+    "a float less integers": lambda x: 1.0 - labels(x),
+    "a sum of masks": lambda x: (x > 1) + (x < 0),
+    "mixed bounds": lambda x: x.clamp(0.5, 1),
+    "a masked write": lambda x: (assigned(x, x > 0, 2.0), assigned(x, x[..., 0] > 0, x[0, 0])),
+    "chunks": lambda x: (x.chunk(2, 1), x.split([1, x.shape[1] - 1], 1)),
+    "a squeeze of nothing": lambda x: x.squeeze(1) * 2,
+    "stacks": lambda x: (torch.hstack([x, x]), torch.vstack([x, x]), torch.dstack([x, x])),
+    "extremes of all": lambda x: x.amax() - x.amin(),
+    "cumprod": lambda x: x.cumprod(1),
+}
+CASES = MISTRANSLATED | REFUSED
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_matches_torch_as_one_engine(name):
+    function = CASES[name]
+    compiled = trtcy.torch.compile(Function(lambda self, x: function(x)), fallback=False)
+    for shape in SHAPES:
+        x = randn(*shape)
+        with torch.no_grad():
+            assert_close(compiled(x), function(x), 1e-3)
+    *_, model = compiled._dispatcher.models.values()
+    exported = onnx.load_from_string(bytes(model.content.data))
+    plan = trtcy.build(exported, shapes={"args[0]": SHAPES[-1]}, isolate=False, verify=False)
+    assert plan.line == "rtx"
+
+
+@pytest.mark.parametrize("include_self", [True, False])
+def test_a_scattered_mean(include_self, fresh_dynamo):
+    def pool(self, x):
+        index = torch.arange(8, device=DEVICE).expand_as(x) // 3
+        return x.scatter_reduce(1, index, x * 2, "mean", include_self=include_self)
+
+    source, x = Function(pool), randn(4, 8)
+    with torch.no_grad():
+        assert_close(trtcy.torch.compile(source)(x), source(x))
+
+
+def test_what_onnx_cannot_compute_is_refused():
+    def shrink(self, x):
+        return F.interpolate(x[None, None], scale_factor=0.7, mode="bilinear", antialias=True)
+
+    refused(Function(shrink), "scale_factor that gives no whole size")
+    refused(Function(lambda self, x: torch.special.log_ndtr(x)), "the tail of erfc")
