@@ -6,10 +6,18 @@ import onnx
 import pytest
 
 import trtcy
-from tests.frameworks.common import DEVICE, Function, assert_close, randn, refused, torch
+from tests.frameworks.common import (
+    DEVICE,
+    Function,
+    assert_close,
+    assert_matches,
+    randn,
+    refused,
+    torch,
+)
 
 F = torch.nn.functional
-SHAPES = (2, 9, 8), (3, 12, 8)
+SHAPES = (2, 9, 8), (3, 12, 8), (4, 14, 8)
 
 
 def labels(x):
@@ -22,16 +30,12 @@ def assigned(x, key, value):
     return x
 
 
-def regrouped_product(x):
-    left, right = x[0, :2, :4].reshape(2, 1, 1, 4).sin(), x[0, :4].reshape(2, 2, 4, 2)
-    return (left.reshape(1, 2, 1, 4) @ right).reshape(2, 2, 1, 2)
-
-
 MISTRANSLATED = {
     "an epsilon": lambda x: (x.relu() / (x.relu() + 1e-8), (x.relu() + 1e-12).log()),
     "a factor near one": lambda x: (x.sign() * 1.000005 - x.sign()) * 1e3,
     "clips that cross": lambda x: x.clamp(-2, -1).relu(),
-    "reshapes around a product": regrouped_product,
+    "a phase": lambda x: (torch.atan2(x.round(), x.flip(1).round()), x.round().signbit()),
+    "a norm of all": lambda x: torch.linalg.vector_norm(x, keepdim=True),
     "logsigmoid": lambda x: F.logsigmoid(x * 100),
     "logits in a loss": lambda x: F.binary_cross_entropy_with_logits(x * 100, x.flip(1).sigmoid()),
     "logaddexp": lambda x: torch.logaddexp(x * 100, x.flip(1) * 100),
@@ -65,10 +69,16 @@ def test_it_matches_torch_as_one_engine(name):
         x = randn(*shape)
         with torch.no_grad():
             assert_close(compiled(x), function(x), 1e-3)
+    assert compiled.report().exports == 2
     *_, model = compiled._dispatcher.models.values()
     exported = onnx.load_from_string(bytes(model.content.data))
     plan = trtcy.build(exported, shapes={"args[0]": SHAPES[-1]}, isolate=False, verify=False)
     assert plan.line == "rtx"
+
+
+def test_reshapes_around_a_product_stay():
+    source = Function(lambda self, a, b: (a.view(4, 2, 4) @ b.view(4, 4, 2)).view(1, 4, 4))
+    assert_matches(trtcy.torch.compile(source), source, randn(1, 4, 8), randn(1, 8, 4))
 
 
 @pytest.mark.parametrize("include_self", [True, False])

@@ -21,11 +21,12 @@ def state_channels(model: ir.Model, label: str) -> None:
     unclear = {each for each, shape in shapes.items() if len(shape) > 2 and not shape[1]}
     wanting = []
     for node in model.graph.all_nodes():
-        if (operator := analysis.operator(node)) in _CONVOLUTIONS:
+        operator = analysis.operator(node)
+        is_computed = operator == "Reshape" and not analysis.is_constant(node.inputs[-1])
+        follows = operator not in ("Shape", "Size") and not unclear.isdisjoint(node.inputs)
+        if operator in _CONVOLUTIONS:
             wanting += [node] * (node.inputs[0] in unclear and _needs_channels(node))
-        elif operator == "Reshape" and not analysis.is_constant(node.inputs[-1]):
-            unclear.update(node.outputs)
-        elif operator not in ("Shape", "Size") and not unclear.isdisjoint(node.inputs):
+        elif is_computed or follows:
             unclear.update(node.outputs)
     if wanting:
         analysis.infer_types(model)

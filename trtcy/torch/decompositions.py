@@ -50,6 +50,20 @@ def _near_zero(x: Any, series: Any, plain: Any) -> Any:
     return torch.where(x.abs() < limit, series, plain)
 
 
+def _signbit(x: Any) -> Any:
+    """The exporter misses the sign of -0."""
+    return (x < 0) | (1 / x < 0)
+
+
+def _atan2(y: Any, x: Any) -> Any:
+    """The exporter gives -π for a `y` of 0, as in the phase of a negative real number."""
+    dtype = _wide(y.new_empty((), dtype=torch.result_type(y, x)))[1]
+    y, x = _wide(y)[0], _wide(x)[0]
+    slope = torch.where(y.abs() == x.abs(), y.abs().sign(), y.abs() / x.abs())
+    angle = torch.where(_signbit(x), math.pi - slope.atan(), slope.atan())
+    return torch.where(_signbit(y), -angle, angle).to(dtype)
+
+
 def _scan(x: Any, dim: int, combine: Callable[[Any, Any], Any]) -> Any:
     """An inclusive prefix scan, in steps that double."""
     length, step = x.shape[dim] if x.ndim else 1, 1
@@ -166,6 +180,13 @@ def _extreme(operator: Any, x: Any, dim: Sequence[int] = (), keepdim: bool = Fal
     return NotImplemented if dim or not x.ndim else operator(x, list(range(x.ndim)), keepdim)
 
 
+def _vector_norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False, **rest: Any) -> Any:
+    """Over all axes, the exporter drops `keepdim`."""
+    if dim or not keepdim or not x.ndim:
+        return NotImplemented
+    return aten.linalg_vector_norm(x, ord, list(range(x.ndim)), True, **rest)
+
+
 def _squeeze(x: Any, dim: int) -> Any:
     """ONNX refuses an axis of another size than 1, which torch leaves."""
     return NotImplemented if not x.ndim or x.shape[dim] == 1 else aten.alias(x)
@@ -192,6 +213,8 @@ def _split_with_sizes(x: Any, split_sizes: Sequence[Any], dim: int = 0) -> Any:
 OWN: dict[Any, Callable[..., Any]] = {
     aten.log1p.default: _log1p,
     aten.expm1.default: _expm1,
+    aten.signbit.default: _signbit,
+    aten.atan2.default: _atan2,
     aten.logcumsumexp.default: _logcumsumexp,
     aten.cumprod.default: _cumprod,
     aten.avg_pool2d.default: partial(_average_pool, aten.avg_pool2d.default, 2),
@@ -203,11 +226,13 @@ OWN: dict[Any, Callable[..., Any]] = {
     aten.scatter_reduce.two: _scatter_reduce,
     aten.index_put.default: _index_put,
     aten.diagonal.default: _diagonal,
+    aten.diagonal_copy.default: _diagonal,
     aten.clamp.default: _clamp,
     aten.add.Tensor: _add,
     aten.rsub.Scalar: _rsub,
     aten.amax.default: partial(_extreme, aten.amax.default),
     aten.amin.default: partial(_extreme, aten.amin.default),
+    aten.linalg_vector_norm.default: _vector_norm,
     aten.squeeze.dim: _squeeze,
     aten.split.Tensor: _split,
     aten.split_with_sizes.default: _split_with_sizes,

@@ -89,9 +89,9 @@ def guarding_hooks() -> Any:
 def with_sound_rules() -> Any:
     """A context without the rewrites of the ONNX exporter that are wrong or slow.
 
-    Its rules for `x + 0` and `x * 1` match within a tolerance, and so drop an epsilon of 1e-8. Those
-    for reshapes around a product compare only shapes, and those for successive clips miss bounds
-    that cross. Another tries each pair of slices.
+    Its rules for `x + 0` and `x * 1` match within a tolerance, and so drop an epsilon of 1e-8.
+    Those for reshapes around a product compare only shapes, and those for successive clips miss
+    bounds that cross. Another tries each pair of slices.
     """
     from onnxscript import rewriter
     from onnxscript.rewriter.rules.common import (
