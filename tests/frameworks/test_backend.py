@@ -3,6 +3,7 @@
 import copy
 import gc
 import importlib.metadata
+import math
 import tomllib
 
 import pytest
@@ -69,6 +70,43 @@ def test_sizes_and_numbers_that_vary_cost_no_export_each(backend):
     report = backend.report()
     assert (report.calls, report.in_torch) == (5, 0) and report.exports <= 2
     assert "mul takes a number" in places(backend)[1]
+
+
+def test_sizes_that_pass_through_floats_stay_on_the_engine(backend):
+    layer = mlp()
+
+    def function(x):
+        return layer(x[: math.ceil(len(x) / 2)]), layer(x[: int(len(x) * 0.75)])
+
+    compiled = torch.compile(function, backend=backend, dynamic=True)
+    for rows in 9, 12:
+        assert_close(compiled(x := randn(rows, 8)), function(x))
+    assert places(backend)[0] == 1 and backend.report().in_torch == 0
+
+
+def test_a_graph_may_return_one_of_its_inputs(backend):
+    layer, x = mlp(), randn(6, 8)
+
+    def returning_it(module, examples):
+        *_, output = module.graph.nodes
+        output.args = ((*output.args[0], module.graph.find_nodes(op="placeholder")[-1]),)
+        module.recompile()
+        run = backend(module, examples)
+        return lambda *inputs: run(*inputs)[:-1]
+
+    assert_close(torch.compile(layer, backend=returning_it)(x), layer(x))
+    assert places(backend) == (1, "")
+
+
+def test_a_node_without_inputs_is_not_blamed_for_its_neighbour(backend):
+    layer, x = mlp(), randn(6, 8)
+
+    def function(x):
+        return layer(x * torch.arange(1.0, 9.0, device=DEVICE)).exp().lgamma()
+
+    assert_close(torch.compile(function, backend=backend)(x), function(x))
+    engines, reasons = places(backend)
+    assert engines == 1 and "lgamma is refused" in reasons and "arange" not in reasons
 
 
 def test_an_operator_that_only_onnx_runtime_has_stays_in_torch(backend):

@@ -56,6 +56,7 @@ REFUSED = {
     "a squeeze of nothing": lambda x: x.squeeze(1) * 2,
     "stacks": lambda x: (torch.hstack([x, x]), torch.vstack([x, x]), torch.dstack([x, x])),
     "extremes of all": lambda x: x.amax() - x.amin(),
+    "a quotient of sizes": lambda x: x * torch.div(x.shape[1], 2, rounding_mode="floor"),
     "cumprod": lambda x: x.cumprod(1),
 }
 CASES = MISTRANSLATED | REFUSED

@@ -175,6 +175,13 @@ def _rsub(x: Any, other: Any, alpha: Any = 1) -> Any:
     return torch.sub(other, x, alpha=alpha)
 
 
+def _div(x: Any, other: Any, *, rounding_mode: str | None) -> Any:
+    """The exporter fails on `torch.div` of two sizes."""
+    if torch.is_tensor(x) or torch.is_tensor(other):
+        return NotImplemented
+    return torch.full((), x, device="cpu").div(other, rounding_mode=rounding_mode)
+
+
 def _extreme(operator: Any, x: Any, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
     """The exporter needs the axes."""
     return NotImplemented if dim or not x.ndim else operator(x, list(range(x.ndim)), keepdim)
@@ -230,6 +237,7 @@ OWN: dict[Any, Callable[..., Any]] = {
     aten.clamp.default: _clamp,
     aten.add.Tensor: _add,
     aten.rsub.Scalar: _rsub,
+    aten.div.Tensor_mode: _div,
     aten.amax.default: partial(_extreme, aten.amax.default),
     aten.amin.default: partial(_extreme, aten.amin.default),
     aten.linalg_vector_norm.default: _vector_norm,

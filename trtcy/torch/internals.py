@@ -3,6 +3,7 @@
 They hold for torch 2.11 to 2.14.
 """
 
+import math
 import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -39,7 +40,11 @@ enter_autocast, exit_autocast = torch.amp._enter_autocast, torch.amp._exit_autoc
 fp32_precision = torch._C._get_fp32_precision_getter
 copy_each = torch._foreach_copy_  # in one launch
 is_all_true = torch._is_all_true
-ONNX_REGISTRY_LOGGER = "torch.onnx._internal.exporter._registration"
+EXPORTER_LOGGERS = (
+    "torch.onnx._internal.exporter._registration",
+    "onnxscript.optimizer._constant_folding",
+    "onnx_ir.passes.common.initializer_deduplication",
+)
 
 # The attributes of a module:
 CHILDREN = "_modules"
@@ -133,6 +138,20 @@ def is_static_input(tensor: Any) -> bool:
     return bool(getattr(tensor, "_dynamo_static_input_type", None))
 
 
+def _recorded(function: Any) -> Any:
+    """A step of `sympy_interp` that adds a call of `function` to the graph of a proxy."""
+    return staticmethod(lambda x, dtype: x.tracer.create_proxy("call_function", function, (x,), {}))
+
+
+class _ProxyAnalysis(PythonReferenceAnalysis):  # type: ignore[misc]
+    """With the steps through floats, as in `math.ceil(length / 2)`, which torch's own lacks."""
+
+    int_truediv = truediv = operator.truediv
+    to_dtype, round_to_int = _recorded(torch.sym_float), _recorded(round)
+    ceil_to_int, floor_to_int = _recorded(math.ceil), _recorded(math.floor)
+    trunc_to_int = _recorded(math.trunc)
+
+
 def evaluate(expression: Any, symbols: Mapping[Any, Any]) -> Any:
-    """A symbolic size, computed from a value or a `torch.fx.Proxy` for each of its symbols."""
-    return sympy_interp(PythonReferenceAnalysis, dict(symbols), expression)
+    """A symbolic size, computed from a `torch.fx.Proxy` for each of its symbols."""
+    return sympy_interp(_ProxyAnalysis, dict(symbols), expression)

@@ -1,11 +1,11 @@
 """Turns an exported program into ONNX, by way of the cache."""
 
-import contextlib
 import importlib.metadata
 import logging
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import onnx
@@ -166,13 +166,12 @@ def _cast_results(graph: Any, dtypes: list[Any]) -> None:
             graph.outputs[index] = result
 
 
-@contextlib.contextmanager
+@contextmanager
 def _quietly() -> Iterator[None]:
-    """Without the exporter's remarks on torch's own code, and on torchvision's absence."""
-    registry = logging.getLogger(internals.ONNX_REGISTRY_LOGGER)
-    registry.addFilter(nothing := logging.Filter("none"))
-    try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            yield
-    finally:
-        registry.removeFilter(nothing)
+    """Without the exporter's remarks on its own steps, and on torchvision's absence."""
+    nothing = logging.Filter("none")
+    with warnings.catch_warnings(action="ignore", category=FutureWarning), ExitStack() as stack:
+        for logger in map(logging.getLogger, internals.EXPORTER_LOGGERS):
+            logger.addFilter(nothing)
+            stack.callback(logger.removeFilter, nothing)
+        yield

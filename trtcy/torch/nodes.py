@@ -197,7 +197,7 @@ class Analysis:
         found = {
             node
             for node in self.inputs
-            if all(self.facts[user].number is not None for user in node.users)
+            if all(self.facts.get(user, Facts()).number is not None for user in node.users)
         }
         for node in nodes:
             given = (at in found or self.facts[at].size is not None for at in node.all_input_nodes)

@@ -175,7 +175,10 @@ class _Tracer:
                 stack.enter_context(MODES[query]())
             try:
                 program = torch.export.export(
-                    Function(), (examples,), dynamic_shapes=(dynamic,), strict=False
+                    Function(),
+                    (examples,),
+                    dynamic_shapes=(dynamic,) if dynamic else None,
+                    strict=False,
                 )
             except (Error, FirstCallWrites, _TraceAgain):
                 raise
