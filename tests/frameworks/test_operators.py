@@ -36,6 +36,9 @@ MISTRANSLATED = {
     "clips that cross": lambda x: x.clamp(-2, -1).relu(),
     "a phase": lambda x: (torch.atan2(x.round(), x.flip(1).round()), x.round().signbit()),
     "a norm of all": lambda x: torch.linalg.vector_norm(x, keepdim=True),
+    "bounds that add axes": lambda x: x.maximum(x.new_tensor([[[[0.0]]]])).minimum(
+        x.new_tensor(1.0)
+    ),
     "logsigmoid": lambda x: F.logsigmoid(x * 100),
     "logits in a loss": lambda x: F.binary_cross_entropy_with_logits(x * 100, x.flip(1).sigmoid()),
     "logaddexp": lambda x: torch.logaddexp(x * 100, x.flip(1) * 100),
@@ -93,9 +96,18 @@ def test_a_scattered_mean(include_self, fresh_dynamo):
         assert_close(trtcy.torch.compile(source)(x), source(x))
 
 
+def test_a_sum_into_every_row_is_no_copy(fresh_dynamo):
+    rows = [0, 1, 2, 3]
+    source = Function(lambda self, x: x[0].index_add(0, torch.tensor(rows).to(DEVICE), x[0].sin()))
+    x = randn(1, 4, 8)
+    with torch.no_grad():
+        assert_close(trtcy.torch.compile(source)(x), source(x))
+
+
 def test_what_onnx_cannot_compute_is_refused():
     def shrink(self, x):
         return F.interpolate(x[None, None], scale_factor=0.7, mode="bilinear", antialias=True)
 
     refused(Function(shrink), "scale_factor that gives no whole size")
     refused(Function(lambda self, x: torch.special.log_ndtr(x)), "the tail of erfc")
+    refused(torch.nn.LSTM(8, 6, proj_size=2, device=DEVICE), "proj_size")

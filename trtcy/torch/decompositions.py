@@ -124,6 +124,13 @@ def _in_the_tail(x: Any) -> Any:
     raise UnsupportedError("log_ndtr and erfcx need the tail of erfc, which ONNX lacks")
 
 
+def _lstm(x: Any, state: Sequence[Any], *rest: Any) -> Any:
+    """The exporter takes the weights of a projection for others."""
+    if state[0].shape[-1] != state[1].shape[-1]:
+        raise UnsupportedError("an LSTM has a proj_size, which ONNX lacks")
+    return NotImplemented
+
+
 def _scatter_reduce(
     x: Any, dim: int, index: Any, src: Any, reduce: str, *, include_self: bool = True
 ) -> Any:
@@ -230,6 +237,7 @@ OWN: dict[Any, Callable[..., Any]] = {
     aten._upsample_bicubic2d_aa.default: _antialiased,
     aten.special_log_ndtr.default: _in_the_tail,
     aten.special_erfcx.default: _in_the_tail,
+    aten.lstm.input: _lstm,
     aten.scatter_reduce.two: _scatter_reduce,
     aten.index_put.default: _index_put,
     aten.diagonal.default: _diagonal,

@@ -92,33 +92,26 @@ def guarding_hooks() -> Any:
 
 
 def with_sound_rules() -> Any:
-    """A context without the rewrites of the ONNX exporter that are wrong or slow.
-
-    Its rules for `x + 0` and `x * 1` match within a tolerance, and so drop an epsilon of 1e-8.
-    Those for reshapes around a product compare only shapes, and those for successive clips miss
-    bounds that cross. Another tries each pair of slices.
-    """
+    """A context without the rewrites of the ONNX exporter that are wrong or slow."""
     from onnxscript import rewriter
-    from onnxscript.rewriter.rules.common import (
-        _broadcast_to_matmul,
-        _fuse_relus_clips,
-        _no_op,
-        slice_split_rule,
-    )
+    from onnxscript.rewriter.rules import common
+    from onnxscript.rewriter.rules.common import _no_op
 
     def exact(operation: Any, neutral: int) -> Any:
         constant = rewriter.pattern.Constant(neutral, rel_tol=0, abs_tol=0)
         return rewriter.RewriteRule(lambda op, x: operation(x, constant), _no_op.identity)
 
+    unsound = {
+        *_no_op.rules,  # match `x + 0` within a tolerance, and so drop an epsilon of 1e-8
+        *common._broadcast_to_matmul.rules,  # take any reshapes around a product for a broadcast
+        *common._fuse_relus_clips.rules,  # miss bounds that cross
+        *common._min_max_to_clip.rules,  # miss bounds that add axes
+        common.no_op_static_scatter_nd_rule,  # takes a sum into every row for a copy
+        common.slice_split_rule,  # tries each pair of a graph's slices
+    }
     rules = [*exact(operator.add, 0).commute(), *exact(operator.mul, 1).commute()]
     rules += exact(operator.sub, 0), exact(operator.truediv, 1)
     rules += _no_op.dropout_zero_rule, _no_op.dropout_inference_rule
-    unsound = {
-        *_no_op.rules,
-        *_broadcast_to_matmul.rules,
-        *_fuse_relus_clips.rules,
-        slice_split_rule,
-    }
     rules += [each for each in rewriter._DEFAULT_REWRITE_RULES if each not in unsound]
     return mock.patch.object(rewriter, "_DEFAULT_REWRITE_RULES", rules)
 
