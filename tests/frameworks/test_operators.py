@@ -50,7 +50,6 @@ MISTRANSLATED = {
     "a diagonal": lambda x: x.masked_fill(x > 1, -math.inf).diagonal(1, 1, 2),
 }
 REFUSED = {
-    "soft labels": lambda x: F.cross_entropy(x.mT, x.flip(1).softmax(-1).mT),
     "a float less integers": lambda x: 1.0 - labels(x),
     "a sum of masks": lambda x: (x > 1) + (x < 0),
     "mixed bounds": lambda x: x.clamp(0.5, 1),
@@ -78,6 +77,11 @@ def test_it_matches_torch_as_one_engine(name):
     exported = onnx.load_from_string(bytes(model.content.data))
     plan = trtcy.build(exported, shapes={"args[0]": SHAPES[-1]}, isolate=False, verify=False)
     assert plan.line == "rtx"
+
+
+def test_soft_labels():
+    source = Function(lambda self, x: F.cross_entropy(x, x.flip(0).softmax(-1)))
+    assert_matches(trtcy.torch.compile(source), source, randn(6, 8))
 
 
 def test_reshapes_around_a_product_stay():
