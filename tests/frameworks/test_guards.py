@@ -322,3 +322,16 @@ def test_a_live_float_keeps_the_dtypes():
     for by in 0.5, 1.5, 2.5:
         assert_matches(compiled, source, x, n, by)
     assert compiled.report().exports == 2
+
+
+@torch.fx.wrap
+def a_leaf_for_fx(x):
+    return x * 2
+
+
+def test_a_global_that_fx_wraps_keeps_its_guard():
+    source = Function(lambda self, x: a_leaf_for_fx(self.layer(x)))
+    compiled = trtcy.torch.compile(source, fallback=False)
+    for _ in range(2):
+        assert_matches(compiled, source, randn(6, 8))
+    assert compiled.report().exports == 1

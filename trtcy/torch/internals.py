@@ -91,6 +91,14 @@ def guarding_hooks() -> Any:
     return dynamo_config.patch(skip_nnmodule_hook_guards=False)
 
 
+def without_fx_wrappers() -> Any:
+    """A context in which a trace leaves in place the globals that were given to `torch.fx.wrap`.
+
+    Their wrappers would fail the guards. They act only on proxies, and an export passes none.
+    """
+    return mock.patch("torch.fx._symbolic_trace._patch_wrapped_functions", lambda patcher: None)
+
+
 def with_sound_rules() -> Any:
     """A context without the rewrites of the ONNX exporter that are wrong or slow."""
     from onnxscript import rewriter

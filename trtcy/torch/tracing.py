@@ -23,7 +23,7 @@ from trtcy.torch.constants import CONSTANTS, same
 from trtcy.torch.dense import SplitProducts
 from trtcy.torch.guards import Guards
 from trtcy.torch.interception import Interceptor
-from trtcy.torch.internals import leaves_with_paths, pytree
+from trtcy.torch.internals import leaves_with_paths, pytree, without_fx_wrappers
 from trtcy.torch.journal import Write
 from trtcy.torch.precision import StrictestSettings, Tf32
 from trtcy.torch.sources import MODES, Sources
@@ -127,6 +127,7 @@ def exporting() -> Iterator[None]:
     with _turn, torch.inference_mode(False), torch.no_grad(), contextlib.ExitStack() as stack:
         _exporters.append(threading.get_ident())
         stack.callback(_exporters.pop)
+        stack.enter_context(without_fx_wrappers())
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         yield
