@@ -91,6 +91,8 @@ def test_a_budget_that_the_gpu_refuses(streaming_plan):
 @pytest.mark.standins_only
 @pytest.mark.parametrize("name", ["build", "run", "bench", "compare", "inspect"])
 def test_trtexecs_spellings_reach_the_builder(command, monkeypatch, tmp_path, name):
+    # Also with --isolate, as a child process has counts of its own.
+    monkeypatch.setattr("trtcy.builder.plans.run_in_child", lambda job, hear, gpu: job.run(hear))
     monkeypatch.setenv("TRTCY_CACHE_DIR", str(tmp_path / "cache"))
     onnx.save(models.mlp(4), "mlp.onnx")
     numpy.save("x.npy", values(4, 8))
