@@ -26,20 +26,24 @@ STOCK = {
 _NEAR_ZERO = 1 / 32  # below it, four terms of a series are exact in float32
 
 
-def _wide(x: Any) -> tuple[Any, Any]:
-    """In float32 at least, with the type of a result in floating point."""
-    dtype = x.dtype if x.is_floating_point() else torch.get_default_dtype()
-    return x.to(torch.promote_types(dtype, torch.float32)), dtype
+def _floating(dtype: Any) -> Any:
+    """The type of a result in floating point, for operands of this type."""
+    return dtype if dtype.is_floating_point else torch.get_default_dtype()
+
+
+def _wide(x: Any) -> Any:
+    """In float32 at least."""
+    return x.to(torch.promote_types(_floating(x.dtype), torch.float32))
 
 
 def _log1p(x: Any) -> Any:
-    x, dtype = _wide(x)
+    x, dtype = _wide(x), _floating(x.dtype)
     series = x * (1 - x * (1 / 2 - x * (1 / 3 - x / 4)))
     return _near_zero(x, series, (1 + x).log()).to(dtype)
 
 
 def _expm1(x: Any) -> Any:
-    x, dtype = _wide(x)
+    x, dtype = _wide(x), _floating(x.dtype)
     series = x * (1 + x * (1 / 2 + x * (1 / 6 + x / 24)))
     return _near_zero(x, series, x.exp() - 1).to(dtype)
 
@@ -57,10 +61,11 @@ def _signbit(x: Any) -> Any:
 
 def _atan2(y: Any, x: Any) -> Any:
     """The exporter gives -π for a `y` of 0, as in the phase of a negative real number."""
-    dtype = _wide(y.new_empty((), dtype=torch.result_type(y, x)))[1]
-    y, x = _wide(y)[0], _wide(x)[0]
+    dtype = _floating(torch.result_type(y, x))
+    y, x = _wide(y), _wide(x)
     slope = torch.where(y.abs() == x.abs(), y.abs().sign(), y.abs() / x.abs())
-    angle = torch.where(_signbit(x), math.pi - slope.atan(), slope.atan())
+    acute = slope.atan()
+    angle = torch.where(_signbit(x), math.pi - acute, acute)
     return torch.where(_signbit(y), -angle, angle).to(dtype)
 
 
@@ -75,13 +80,13 @@ def _scan(x: Any, dim: int, combine: Callable[[Any, Any], Any]) -> Any:
 
 def _logcumsumexp(x: Any, dim: int) -> Any:
     """The exporter subtracts one maximum for the whole axis, so early sums underflow."""
-    x, dtype = _wide(x)
+    x, dtype = _wide(x), _floating(x.dtype)
     return _scan(x, dim, torch.logaddexp).to(dtype)
 
 
 def _cumprod(x: Any, dim: int, *, dtype: Any = None) -> Any:
     x = x.to(dtype or (x.dtype if x.is_floating_point() else torch.int64))
-    return _scan(_wide(x)[0] if x.is_floating_point() else x, dim, torch.mul).to(x.dtype)
+    return _scan(_wide(x) if x.is_floating_point() else x, dim, torch.mul).to(x.dtype)
 
 
 def _average_pool(
