@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy
 import onnxruntime
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 from tests import models, operators
 
@@ -81,6 +82,8 @@ def run_on_cpu(model, inputs):
         port.name: array.astype(helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type))
         for port, array in zip(model.graph.input, inputs, strict=True)
     }
+    if any(node.op_type == "TensorScatter" for node in model.graph.node):
+        return ReferenceEvaluator(model).run(None, feed)  # the lowest ONNX Runtime has no kernel
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
 
 

@@ -226,7 +226,7 @@ class Batchers:
             futures = [batcher.submit(x) for x in requests]
             go.set()
         for future, x in zip(futures, requests, strict=True):
-            assert_same(future.result(), x * 2**16 + x @ (x.T @ x))
+            assert_same(future.result(), x * 2.0**16 + x @ (x.T @ x))
         assert "runs each request by itself" in caplog.text
 
     def test_the_model_is_replaced_under_load(self, load):
