@@ -16,7 +16,7 @@ import torch
 
 import trtcy
 from benchmarks import common, networks, timing, zoo
-from examples.minilm import DIMS, fetch
+from examples.minilm import DIMS, REPOSITORY
 
 TARGETS = {"cold": 1.5, "warm": 1.1, "call": 1.1}  # the tenth is for the noise of timing
 # A start includes starting CUDA, opening TensorRT, and trtcy's own imports.
@@ -40,6 +40,14 @@ while not report.builds and time.perf_counter() - start < first + 1.5:
 model.close()
 print(json.dumps([first, numpy.median(calls[len(calls) // 2 :] or [0])]))
 """
+
+
+def resnet50(folder: Path | None) -> torch.nn.Module:
+    """With trained weights. Random ones magnify rounding, which the check then has to explain."""
+    import timm
+
+    weights = common.published(folder, "timm/resnet50.a1_in1k", "model.safetensors")
+    return timm.create_model("resnet50", checkpoint_path=str(weights)).eval()
 
 
 def starts(path: Path, dims: dict[str, tuple[int, ...]], rounds: int) -> bool:
@@ -79,7 +87,9 @@ def repair() -> None:
         ways[name] = trtcy.torch.compile(source, (x,), weights="frozen", cache=False, verify=verify)
         seconds[name] = time.perf_counter() - start
     contenders = {name: timing.Contender(iter(lambda: (x,), None), ways[name]) for name in ways}
-    for name, row in timing.race(contenders, lambda given, y: None, 200, 7).items():
+    with timing.alone():
+        rows = timing.race(contenders, lambda given, y: None, 200, 7)
+    for name, row in rows.items():
         with torch.no_grad():
             error = float((ways[name](x) - source(x)).abs().max() / source(x).abs().max())
         report = ways[name].report()
@@ -91,20 +101,21 @@ def repair() -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folder", nargs="?", type=Path, help="a local copy of MiniLM")
+    parser.add_argument("--folder", type=Path, help="with copies of the hub's repositories")
     parser.add_argument("--rounds", type=int, default=3, help="how many times to start each")
     parser.add_argument("--only", choices=("starts", "repair"))
     options, met = parser.parse_args(), True
     print(common.machine())
     torch.set_grad_enabled(False)
     if options.only != "repair":
-        print("MiniLM")
-        met &= starts(fetch(options.folder, "onnx/model.onnx"), DIMS, options.rounds)
-        print("ResNet-50")
+        minilm = common.published(options.folder, REPOSITORY, "onnx/model.onnx")
         with tempfile.TemporaryDirectory() as folder:
-            module, draw = zoo.prepare("resnet50")
-            zoo.export(module, draw(2), path := Path(folder, "model.onnx"))
-            met &= starts(path, {"batch": (1, 8, 32)}, options.rounds)
+            zoo.export(resnet50(options.folder), zoo.images(2), path := Path(folder, "model.onnx"))
+            with timing.alone():
+                print("MiniLM")
+                met &= starts(minilm, DIMS, options.rounds)
+                print("ResNet-50")
+                met &= starts(path, {"batch": (1, 8, 32)}, options.rounds)
     if options.only != "starts":
         print("A batched product after attention")
         repair()

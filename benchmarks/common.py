@@ -3,6 +3,7 @@
 import platform
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy
@@ -47,6 +48,15 @@ def check(x: numpy.ndarray, y: numpy.ndarray) -> None:
     for layer in WEIGHTS:
         x = numpy.maximum(x @ layer[:-1] + layer[-1], 0)
     numpy.testing.assert_allclose(y, x, atol=1e-2)
+
+
+def published(folder: Path | None, repository: str, name: str) -> Path:
+    """A file from Hugging Face, or from a folder with copies of its repositories."""
+    if folder:
+        return folder / repository / name
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(repository, name))
 
 
 def interleave(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:

@@ -40,14 +40,6 @@ class Subject(NamedTuple):
     compare: Callable[[Arrays, Arrays], str] = differences
 
 
-def published(folder: Path | None, repository: str, name: str) -> Path:
-    if folder:
-        return folder / repository / name
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download(repository, name))
-
-
 def export(module: torch.nn.Module, inputs: Arrays, path: Path, **axes: dict[int, str]) -> Path:
     """With the TorchScript exporter, which is the one that takes these models."""
     example = tuple(map(torch.from_numpy, inputs))
@@ -65,7 +57,9 @@ def piper(folder: Path | None, path: Path) -> Subject:
         return [ids, numpy.array([ids.size]), numpy.array([0, 1, 0], "float32")]
 
     name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    return Subject(published(folder, "rhasspy/piper-voices", name), [speak(60), speak(45)], sounds)
+    return Subject(
+        common.published(folder, "rhasspy/piper-voices", name), [speak(60), speak(45)], sounds
+    )
 
 
 def sounds(results: Arrays, expected: Arrays) -> str:
@@ -85,7 +79,7 @@ def quantized_minilm(folder: Path | None, path: Path) -> Subject:
         ids = random.integers(2000, 20000, shape)
         return [ids, numpy.ones_like(ids), numpy.zeros_like(ids)]
 
-    path = published(folder, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    path = common.published(folder, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
     return Subject(path, [sentences(8, 32), sentences(3, 19)], embeddings)
 
 

@@ -6,7 +6,9 @@ Without a GPU, it shows only which of their exports build.
 import argparse
 import collections
 import concurrent.futures
+import copy
 import functools
+import gc
 import importlib
 import multiprocessing
 import os
@@ -27,6 +29,7 @@ from trtcy.driver._device import get_device
 
 BATCHES = 3, 2, 3  # the first again, as a context may keep something of another shape
 TOLERANCES = {"load": 2e-2, "fp16": 5e-2, "compile": 2e-2}  # of the largest value
+ROUNDING_MARGIN = 3  # over `rounding_error`, where that allows more
 PRECISIONS = {"load": None, "fp16": "fp16"}
 SIDE, TOKENS, VOCABULARY = 224, 24, 100
 
@@ -39,7 +42,7 @@ TIMM = """vit_tiny_patch16_224 deit_tiny_distilled_patch16_224 levit_128s mobile
 TRANSFORMERS = "bert roberta electra gpt2 llama qwen2 gemma gpt_neox deberta-v2 mpnet"
 
 Built = tuple[torch.nn.Module, Callable[[int], tuple[torch.Tensor, ...]]]
-Calls = list[tuple[Any, torch.Tensor]]  # inputs, and torch's result
+Calls = list[tuple[Any, torch.Tensor, float]]  # inputs, torch's result, and its rounding error
 
 
 def images(batch: int) -> tuple[torch.Tensor]:
@@ -129,15 +132,32 @@ def measure_statistics(module: torch.nn.Module, inputs: Iterable[torch.Tensor]) 
     module.eval()
 
 
-def export(module: torch.nn.Module, example: tuple[torch.Tensor, ...], path: Path) -> None:
-    shapes = [{0: "batch"}] * len(example)
-    torch.onnx.export(module, example, path, dynamic_shapes=shapes, verbose=False)
+def rounding_error(module: torch.nn.Module, inputs: Any, expected: torch.Tensor) -> float:
+    """The share by which torch's result moves if products have the 10 bits of TF32 and float16.
+
+    Random weights can magnify that: ResNet-50 moves by 3%.
+    """
+    for layer in (module := copy.deepcopy(module)).modules():
+        if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d):
+            layer.weight.copy_(layer.weight.half())
+            layer.register_forward_pre_hook(lambda _, given: given[0].half().float())
+    return float((module(*inputs) - expected).abs().max() / expected.abs().max())
+
+
+def export(module: torch.nn.Module, example: Any, path: Path, dynamo: bool = True) -> None:
+    """With today's exporter, or with the older one, from which most published files come."""
+    shapes = {f"x{index}": {0: "batch"} for index in range(len(example))}
+    axes = {"dynamic_shapes": [*shapes.values()]} if dynamo else {"dynamic_axes": shapes}
+    torch.onnx.export(
+        module, example, path, input_names=[*shapes], dynamo=dynamo, verbose=False, **axes
+    )
 
 
 def judge(route: str, run: Callable[..., Any], calls: Calls) -> str:
-    for inputs, expected in calls:
+    for inputs, expected, rounding in calls:
         result = run(*(each.cuda() for each in inputs)).cpu().numpy()
-        difference = measure("", result, expected.numpy(), Tolerance(TOLERANCES[route], None))
+        tolerance = Tolerance(max(TOLERANCES[route], ROUNDING_MARGIN * rounding), None)
+        difference = measure("", result, expected.numpy(), tolerance)
         if difference.problem:
             return f"wrong: at batch {len(expected)}, {difference.problem}"
     return "right"
@@ -175,13 +195,14 @@ def try_routes(name: str) -> dict[str, str]:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     module, draw = prepare(name)
-    calls = [(inputs, module(*inputs)) for inputs in map(draw, BATCHES)]
+    calls = [(x, y := module(*x), rounding_error(module, x, y)) for x in map(draw, BATCHES)]
+    is_from_hub = ARCHITECTURES[name].func in (from_timm, from_transformers)
     try:
         on_gpu = bool(get_device("cuda"))
     except trtcy.CudaError:
         on_gpu = False
     with tempfile.TemporaryDirectory() as folder:
-        export(module, calls[0][0], path := Path(folder, "model.onnx"))
+        export(module, calls[0][0], path := Path(folder, "model.onnx"), dynamo=is_from_hub)
 
         def start(route: str, verify: bool) -> Any:
             if route == "compile":
@@ -208,6 +229,7 @@ def main() -> bool:
     names = [name for name in ARCHITECTURES if re.search(pattern, name)]
     for package in "onnxscript", "timm", "torchaudio", "torchvision", "transformers":
         importlib.import_module(package)  # once, for all the workers; none of them starts CUDA
+    gc.freeze()
     totals: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     context = multiprocessing.get_context("fork")
     with concurrent.futures.ProcessPoolExecutor(len(os.sched_getaffinity(0)), context) as pool:

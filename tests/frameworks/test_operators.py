@@ -30,6 +30,13 @@ def assigned(x, key, value):
     return x
 
 
+def assert_builds(compiled, shape):
+    *_, model = compiled._dispatcher.models.values()
+    exported = onnx.load_from_string(bytes(model.content.data))
+    plan = trtcy.build(exported, shapes={"args[0]": shape}, isolate=False, verify=False)
+    assert plan.line == "rtx"
+
+
 MISTRANSLATED = {
     "an epsilon": lambda x: (x.relu() / (x.relu() + 1e-8), (x.relu() + 1e-12).log()),
     "a factor near one": lambda x: (x.sign() * 1.000005 - x.sign()) * 1e3,
@@ -73,10 +80,24 @@ def test_it_matches_torch_as_one_engine(name):
         with torch.no_grad():
             assert_close(compiled(x), function(x), 1e-3)
     assert compiled.report().exports == 2
-    *_, model = compiled._dispatcher.models.values()
-    exported = onnx.load_from_string(bytes(model.content.data))
-    plan = trtcy.build(exported, shapes={"args[0]": SHAPES[-1]}, isolate=False, verify=False)
-    assert plan.line == "rtx"
+    assert_builds(compiled, SHAPES[-1])
+
+
+EXTREMES = {
+    "values": lambda x: (x.max(), x.min(), x.amax(1), x.amin((0, 2), True), x.norm(math.inf, 2)),
+    "positions": lambda x: (x.argmax(), x.argmin(1, True), x[0, 0].argmax(0), *x.max(2), *x.min(0)),
+}
+
+
+@pytest.mark.parametrize("name", EXTREMES)
+def test_an_extreme_finds_a_later_nan(name):
+    function, x = EXTREMES[name], randn(3, 9, 8)
+    compiled = trtcy.torch.compile(Function(lambda self, x: function(x)), (x,), fallback=False)
+    x[0, 0, 3] = x[1, 8, 0] = x[1, 8, 7] = x[2, 4, 4] = math.nan
+    x[2, 0, :2] = x.new_tensor([math.inf, -math.inf])
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(x), function(x), equal_nan=True)
+    assert_builds(compiled, x.shape)
 
 
 def test_soft_labels():
