@@ -110,5 +110,5 @@ def test_efficientnet_is_right_at_each_batch_size(tmp_path):
     source, draw = zoo.prepare("efficientnet_b0")
     zoo.export(source, draw(3), tmp_path / "model.onnx")
     with trtcy.load(tmp_path / "model.onnx") as model:
-        calls = [(inputs, source(*inputs)) for inputs in map(draw, (3, 4, 3, 1, 2))]
+        calls = [(inputs, source(*inputs), 0) for inputs in map(draw, (3, 4, 3, 1, 2))]
         assert zoo.judge("load", model, calls) == "right"
