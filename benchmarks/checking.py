@@ -42,14 +42,6 @@ print(json.dumps([first, numpy.median(calls[len(calls) // 2 :] or [0])]))
 """
 
 
-def resnet50(folder: Path | None) -> torch.nn.Module:
-    """With trained weights. Random ones magnify rounding, which the check then has to explain."""
-    import timm
-
-    weights = common.published(folder, "timm/resnet50.a1_in1k", "model.safetensors")
-    return timm.create_model("resnet50", checkpoint_path=str(weights)).eval()
-
-
 def starts(path: Path, dims: dict[str, tuple[int, ...]], rounds: int) -> bool:
     """Each start is a new process."""
     times: dict[tuple[str, bool], list[float]] = {}
@@ -110,7 +102,8 @@ def main() -> int:
     if options.only != "repair":
         minilm = common.published(options.folder, REPOSITORY, "onnx/model.onnx")
         with tempfile.TemporaryDirectory() as folder:
-            zoo.export(resnet50(options.folder), zoo.images(2), path := Path(folder, "model.onnx"))
+            resnet50 = networks.trained_resnet50(options.folder)
+            zoo.export(resnet50, zoo.images(2), path := Path(folder, "model.onnx"))
             with timing.alone():
                 print("MiniLM")
                 met &= starts(minilm, DIMS, options.rounds)

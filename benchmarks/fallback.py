@@ -19,7 +19,7 @@ import numpy
 import torch
 
 import trtcy
-from benchmarks import common, timing, zoo
+from benchmarks import common, networks, timing
 from trtcy.comparison import Tolerance, measure
 from trtcy.verify.sessions import session_options
 
@@ -103,7 +103,10 @@ def silero(folder: Path | None, path: Path) -> Subject:
 
 
 def faster_rcnn(folder: Path | None, path: Path) -> Subject:
-    """With random weights, whose scores are spread out as a trained model's are."""
+    """Its backbone is trained, as a random one magnifies rounding until other boxes win.
+
+    The rest has random weights, whose scores are spread out as a trained model's are.
+    """
     import torchvision
 
     class Detector(torch.nn.Module):
@@ -120,7 +123,8 @@ def faster_rcnn(folder: Path | None, path: Path) -> Subject:
         return [patches.repeat(40, 1).repeat(40, 2)]
 
     detector = Detector()
-    zoo.measure_statistics(detector.eval(), [torch.from_numpy(picture()[0])])
+    trained = networks.trained_resnet50(folder).state_dict()
+    assert not detector.inner.backbone.body.load_state_dict(trained, strict=False).missing_keys
     detector.inner.roi_heads.box_predictor.cls_score.weight.mul_(10)
     calls = [picture(), picture()]
     return Subject(export(detector, calls[0], path, picture={}), calls, detections)

@@ -1,5 +1,6 @@
-"""The torch modules that the benchmarks time, with random weights."""
+"""The torch modules that the benchmarks time, most with random weights."""
 
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -90,6 +91,14 @@ def resnet50() -> tuple[nn.Module, onnx.ModelProto]:
     example = torch.zeros(2, 3, 224, 224, dtype=torch.float16)
     exported = torch.onnx.export(module, (example,), dynamic_shapes=({0: "batch"},), verbose=False)
     return module.to(memory_format=torch.channels_last), exported.model_proto
+
+
+def trained_resnet50(folder: Path | None) -> nn.Module:
+    """For where rounding matters, which random weights magnify. `folder` is as for `published`."""
+    import timm
+
+    weights = common.published(folder, "timm/resnet50.a1_in1k", "model.safetensors")
+    return timm.create_model("resnet50", checkpoint_path=str(weights)).eval()
 
 
 def large_bert() -> tuple[nn.Module, dict[str, Any]]:

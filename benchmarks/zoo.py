@@ -29,7 +29,7 @@ from trtcy.driver._device import get_device
 
 BATCHES = 3, 2, 3  # the first again, as a context may keep something of another shape
 TOLERANCES = {"load": 2e-2, "fp16": 5e-2, "compile": 2e-2}  # of the largest value
-ROUNDING_MARGIN = 3  # over `rounding_error`, where that allows more
+ROUNDING_MARGIN = 3  # as another order of the same sums rounds otherwise
 PRECISIONS = {"load": None, "fp16": "fp16"}
 SIDE, TOKENS, VOCABULARY = 224, 24, 100
 
@@ -133,15 +133,21 @@ def measure_statistics(module: torch.nn.Module, inputs: Iterable[torch.Tensor]) 
 
 
 def rounding_error(module: torch.nn.Module, inputs: Any, expected: torch.Tensor) -> float:
-    """The share by which torch's result moves if products have the 10 bits of TF32 and float16.
+    """The share by which 10 bits in products, as in TF32 and float16, may move torch's result.
 
-    Random weights can magnify that: ResNet-50 moves by 3%.
+    Random weights magnify rounding, and some kernels cut the other bits off, which adds up.
     """
-    for layer in (module := copy.deepcopy(module)).modules():
-        if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d):
-            layer.weight.copy_(layer.weight.half())
-            layer.register_forward_pre_hook(lambda _, given: given[0].half().float())
-    return float((module(*inputs) - expected).abs().max() / expected.abs().max())
+
+    def error(narrow: Callable[[torch.Tensor], torch.Tensor]) -> float:
+        for layer in (narrowed := copy.deepcopy(module)).modules():
+            is_dense = isinstance(layer, torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d)
+            if is_dense and getattr(layer, "groups", 1) == 1:
+                layer.weight.copy_(layer.weight.half())
+                layer.register_forward_pre_hook(lambda _, given: narrow(given[0]))
+        return float((narrowed(*inputs) - expected).abs().max() / expected.abs().max())
+
+    cut = error(lambda x: (x.view(torch.int32) & -(1 << 13)).view(torch.float32))
+    return max(cut, ROUNDING_MARGIN * error(lambda x: x.half().float()))
 
 
 def export(module: torch.nn.Module, example: Any, path: Path, dynamo: bool = True) -> None:
@@ -156,7 +162,7 @@ def export(module: torch.nn.Module, example: Any, path: Path, dynamo: bool = Tru
 def judge(route: str, run: Callable[..., Any], calls: Calls) -> str:
     for inputs, expected, rounding in calls:
         result = run(*(each.cuda() for each in inputs)).cpu().numpy()
-        tolerance = Tolerance(max(TOLERANCES[route], ROUNDING_MARGIN * rounding), None)
+        tolerance = Tolerance(max(TOLERANCES[route], rounding), None)
         difference = measure("", result, expected.numpy(), tolerance)
         if difference.problem:
             return f"wrong: at batch {len(expected)}, {difference.problem}"

@@ -83,20 +83,26 @@ def test_it_matches_torch_as_one_engine(name):
     assert_builds(compiled, SHAPES[-1])
 
 
-EXTREMES = {
-    "values": lambda x: (x.max(), x.min(), x.amax(1), x.amin((0, 2), True), x.norm(math.inf, 2)),
+COMPARISONS = {
+    "extremes": lambda x: (x.max(), x.min(), x.amax(1), x.amin((0, 2), True), x.norm(math.inf, 2)),
     "positions": lambda x: (x.argmax(), x.argmin(1, True), x[0, 0].argmax(0), *x.max(2), *x.min(0)),
+    "bounds": lambda x: (x.clamp(-1, 1), x.clamp(min=0), x.clamp(x.flip(0)), F.relu6(x), x.relu()),
+    "pairs": lambda x: (x.maximum(x.flip(0)), x.minimum(x.flip(0)), F.hardsigmoid(x), x.sign()),
+    "orders": lambda x: (x.topk(2)[0], x.topk(3, 1, False)[0], x.sort()[0], x.sort(1, True)[0]),
+    "pools": lambda x: (F.max_pool2d(x[None], 3, 2, 1), F.max_pool1d(x, 2)),
 }
 
 
-@pytest.mark.parametrize("name", EXTREMES)
-def test_an_extreme_finds_a_later_nan(name):
-    function, x = EXTREMES[name], randn(3, 9, 8)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("name", COMPARISONS)
+def test_a_comparison_keeps_a_later_nan(name, dtype):
+    function, x = COMPARISONS[name], randn(3, 9, 8, dtype=dtype)
     compiled = trtcy.torch.compile(Function(lambda self, x: function(x)), (x,), fallback=False)
     x[0, 0, 3] = x[1, 8, 0] = x[1, 8, 7] = x[2, 4, 4] = math.nan
-    x[2, 0, :2] = x.new_tensor([math.inf, -math.inf])
+    x[1, 8, 6], x[2, 0, 1] = math.inf, -math.inf
     with torch.no_grad():
-        torch.testing.assert_close(compiled(x), function(x), equal_nan=True)
+        torch.testing.assert_close(compiled(x), function(x), equal_nan=True, atol=1e-3, rtol=1e-3)
+    assert not compiled.report().repairs
     assert_builds(compiled, x.shape)
 
 

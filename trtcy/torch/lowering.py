@@ -21,8 +21,8 @@ from trtcy.torch import (
     caches,
     channels_last,
     decompositions,
-    extremes,
     internals,
+    nans,
     precision,
     refusals,
 )
@@ -133,7 +133,7 @@ def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
     for changed in signature.user_inputs_to_mutate.values():
         raise refusals.changed(request.label, names[signature.user_inputs.index(changed)])
 
-    extremes.propagate_nan(converted.model, request.label)
+    nans.propagate(converted.model, request.label)
     graph = converted.model.graph
     _cast_results(graph, dtypes)
     channels_last.transpose_ends(graph, trace.nhwc_inputs, trace.nhwc_results)

@@ -35,7 +35,11 @@ def quantize(new: Lowering) -> Results:
         new.expect(precision=0)
     if dtype is None or dtype.bitwidth not in (8, 16):
         raise refusal(f"a result in {dtype and dtype.numpy()}")
+    is_computed = not analysis.is_constant(scale)
     scale, zero = _parameters(new, x, scale, zero)
+    if is_computed:  # TensorRT would turn x / (range / 255) into a product, and so move the ties
+        least = new.constant(numpy.finfo("float32").tiny, "float32")
+        scale = new.add("Where", new.add("Equal", scale, new.constant(0, "float32")), least, scale)
     return [_to_levels(new, new.float32(x), scale, zero, dtype)]
 
 

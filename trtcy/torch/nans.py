@@ -1,0 +1,81 @@
+"""Has the comparing operators of an export treat NaN as torch does.
+
+ONNX leaves that open, and both TensorRT and ONNX Runtime would pass over it.
+"""
+
+import math
+
+import onnx_ir as ir
+
+from trtcy.graph import analysis
+from trtcy.graph.replacement import Outputs, Replacement, replace
+
+_ATTENTION = "scaled_dot_product_attention"  # whose own maximum only reads its mask
+
+
+def propagate(model: ir.Model, label: str) -> None:
+    """A reduction gets one or two more beside it. The rest get only elementwise nodes."""
+    for node in list(model.graph.all_nodes()):
+        rewrite = _REWRITES.get(node.op_type)
+        if rewrite is None or _ATTENTION in node.metadata_props.get("namespace", ""):
+            continue
+        if (x := node.inputs[0]) and x.dtype is not None and x.dtype.is_floating_point():
+            replace(node, rewrite, model, label)
+
+
+def _unless_nan(new: Replacement, x: ir.Value, at_nan: ir.Value, otherwise: ir.Value) -> ir.Value:
+    return new.add("Where", new.add("IsNaN", x), at_nan, otherwise)
+
+
+def _elementwise(new: Replacement) -> Outputs:
+    (result,) = new.again(new.inputs)
+    for x in filter(None, new.inputs):
+        if not analysis.is_constant(x):
+            result = _unless_nan(new, x, x, result)
+    return [result]
+
+
+def _sign(new: Replacement) -> Outputs:
+    (x,) = new.inputs
+    return [_unless_nan(new, x, new.scalar(0, x), *new.again([x]))]
+
+
+def _extreme(new: Replacement) -> Outputs:
+    x, *axes = new.inputs
+    nan_or_zero = new.again([_unless_nan(new, x, x, new.scalar(0, x)), *axes], "ReduceSum")
+    return [new.add("Sub", *new.again(new.inputs), *nan_or_zero)]
+
+
+def _position(new: Replacement) -> Outputs:
+    marks = new.float32(new.add("IsNaN", new.inputs[0]))
+    axis, keeps = new.get("axis", 0), new.get("keepdims", 1)
+    count = new.add("ReduceSum", marks, new.constant([axis]), keepdims=keeps)
+    has_nan = new.add("Greater", count, new.constant(0, "float32"))
+    first_nan = new.add("ArgMax", marks, axis=axis, keepdims=keeps)
+    return [new.add("Where", has_nan, first_nan, *new.again(new.inputs))]
+
+
+def _top(new: Replacement) -> Outputs:
+    """NaN sorts as the largest, above infinity."""
+    x, count = new.inputs
+    finite = new.add("Min", x, new.scalar(x.dtype.max, x))
+    _, indices = new.again([_unless_nan(new, x, new.scalar(math.inf, x), finite), count])
+    return [new.add("GatherElements", x, indices, axis=new.get("axis", -1)), indices]
+
+
+def _pool(new: Replacement) -> Outputs:
+    """NaN passes through as infinity, which spares a second pool. So infinity gives NaN too."""
+    infinity = new.scalar(math.inf, x := new.inputs[0])
+    largest, *indices = new.again([_unless_nan(new, x, infinity, x)])
+    is_infinite = new.add("Equal", largest, infinity)
+    return [new.add("Where", is_infinite, new.scalar(math.nan, x), largest), *indices]
+
+
+_REWRITES = {
+    **dict.fromkeys(("Clip", "HardSigmoid", "Max", "Min"), _elementwise),
+    **dict.fromkeys(("ReduceMax", "ReduceMin"), _extreme),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _position),
+    "MaxPool": _pool,
+    "Sign": _sign,
+    "TopK": _top,
+}
