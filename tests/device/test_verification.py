@@ -303,14 +303,13 @@ def test_depthwise_filters_of_two_sizes(refit):
 
 @pytest.mark.standins_only
 def test_wrong_specialized_kernels_are_done_without(monkeypatch, line):
-    def probes_of(executor, bound, genuine=verifier.probes_of):
-        generic, *specialized = genuine(executor, bound)
+    def probe(executor, bound, kernels, genuine=verifier._probe):
         wrong = contextlib.nullcontext(lambda arrays: [-mlp_result(*arrays)])
-        return [generic, *(lambda: wrong for _ in specialized)]
+        return genuine(executor, bound, kernels) if kernels == "generic" else wrong
 
     if line != "rtx":
         pytest.skip("only TensorRT-RTX compiles kernels for a shape")
-    monkeypatch.setattr(verifier, "probes_of", probes_of)
+    monkeypatch.setattr(verifier, "_probe", probe)
     for expected in (1, 1, 0), (0, 0, 0):
         before = standins.count("specializations")
         with trtcy.load(models.mlp(), dims=RANGE) as model:

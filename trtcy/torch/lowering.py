@@ -108,6 +108,7 @@ def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
         table[caches.OPERATOR] = caches.in_onnx
     (returned,) = trace.program.graph.output_node().args
     dtypes = [node.meta["val"].dtype for node in returned]
+    trace.program.example_inputs = None  # torch would write guards for them, in quadratic time
     try:
         with (
             exporting(),

@@ -1,6 +1,7 @@
 """Exports a module's forward pass as a function of its inputs and of all its weights."""
 
 import contextlib
+import gc
 import os
 import threading
 import traceback
@@ -128,6 +129,9 @@ def exporting() -> Iterator[None]:
         _exporters.append(threading.get_ident())
         stack.callback(_exporters.pop)
         stack.enter_context(without_fx_wrappers())
+        if gc.isenabled():  # a trace's many new objects would start collection after collection
+            gc.disable()
+            stack.callback(gc.enable)
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         yield
