@@ -60,6 +60,7 @@ def network(name: str) -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
     with torch.device("cuda"):
         module, x = NETWORKS[name]()
     module = zoo.FirstOutput(module).requires_grad_(False).eval()
+    zoo.fill_zeros(module)  # a builder may drop a bias of zeros
     zoo.measure_statistics(module, [x])
     expected = module(x)
     return module.half(), x.half() if x.is_floating_point() else x, expected

@@ -18,18 +18,21 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import trtcy
+from benchmarks import timing
 from trtcy.comparison import Tolerance, measure
 from trtcy.driver._device import get_device
 
 BATCHES = 3, 2, 3  # the first again, as a context may keep something of another shape
 TOLERANCES = {"load": 2e-2, "fp16": 5e-2, "compile": 2e-2}  # of the largest value
 ROUNDING_MARGIN = 3  # as another order of the same sums rounds otherwise
+MOST_OF_PLAIN = 1.03  # for the noise of timing
 PRECISIONS = {"load": None, "fp16": "fp16"}
 SIDE, TOKENS, VOCABULARY = 224, 24, 100
 
@@ -116,11 +119,15 @@ def prepare(name: str) -> Built:
     torch.manual_seed(0)
     module, draw = ARCHITECTURES[name]()
     module = FirstOutput(module).requires_grad_(False).eval()
+    fill_zeros(module)
+    measure_statistics(module, draw(8))
+    return module, draw
+
+
+def fill_zeros(module: torch.nn.Module) -> None:
     for parameter in module.parameters():
         if parameter.abs().max() < 1e-4:
             parameter.normal_(0, 0.1)
-    measure_statistics(module, draw(8))
-    return module, draw
 
 
 def measure_statistics(module: torch.nn.Module, inputs: Iterable[torch.Tensor]) -> None:
@@ -217,7 +224,28 @@ def try_routes(name: str) -> dict[str, str]:
 
         if not on_gpu:
             return {route: try_build(path, precision) for route, precision in PRECISIONS.items()}
-        return {at: try_route(at, functools.partial(start, at), calls) for at in TOLERANCES}
+        verdicts = {at: try_route(at, functools.partial(start, at), calls) for at in TOLERANCES}
+        if verdicts["fp16"] == "right" and draw is images:  # the others have no faster form
+            verdicts["speed"] = judge_speed(start("fp16", False), calls[0][0][0])
+        return verdicts
+
+
+def judge_speed(model: trtcy.Model, x: torch.Tensor) -> str:
+    """Beside the graph as it was given. The best of many rounds is free of the other workers."""
+    options, on_gpu = model._options, x.cuda()
+    plain = trtcy.Model(
+        model._source, replace(options, build=replace(options.build, optimize=False))
+    )
+    times: dict[trtcy.Model, list[float]] = {model: [], plain: []}
+    with model, plain:
+        for each in times:
+            each(x.numpy())
+            each._caller.executor.compile_for([x.numpy()])
+        for each in [*times] * 8:
+            times[each].append(timing.on_gpu(functools.partial(each, on_gpu), 1, rounds=40))
+    ours, theirs = map(min, times.values())
+    kind = "slower" if ours > MOST_OF_PLAIN * theirs else "no slower"
+    return f"{kind}: {ours:.3f} ms, and {theirs:.3f} without the faster forms"
 
 
 def try_build(path: Path, precision: Any) -> str:
@@ -247,7 +275,7 @@ def main() -> bool:
                 print(f"{name:34} {route:8} {verdict}", flush=True)
     for route, counts in totals.items():
         print(f"{route:8}", ", ".join(f"{count} {kind}" for kind, count in counts.items()))
-    return any(counts["wrong"] or counts["false alarm"] for counts in totals.values())
+    return any(counts.keys() & {"wrong", "false alarm", "slower"} for counts in totals.values())
 
 
 if __name__ == "__main__":

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import strategies as st
 
 import trtcy
-from tests import models
+from tests import attention, models
 from tests.lowerings import run_on_cpu
+from trtcy.builder.source import OnnxModel
 from trtcy.graph.legalize import legalize
 from trtcy.values import Workarounds
 
@@ -89,3 +90,45 @@ def test_a_single_row_reads_a_live_weight_as_it_is(rows):
     faster = optimized(model)
     assert ("Transpose" in operators(faster)) == (rows != [1, 1])
     numpy.testing.assert_array_equal(run_on_cpu(faster, inputs), run_on_cpu(model, inputs))
+
+
+def test_a_constant_batch_norm_goes_into_its_convolution():
+    shapes = {"w": [4, 8, 3, 3], **{name: [4] for name in "bgomv"}}
+    weights = {name: models.values(*shape, dtype="float16") for name, shape in shapes.items()}
+    weights["v"] = abs(weights["v"]) + 1
+    nodes = [("Conv", "x", "w", "b", "c"), ("BatchNormalization", *"cgomv", "y")]
+    model = models.graph(nodes, {"x": [2, 8, 5, 5]}, {"y": None}, weights, "float16")
+    folded, inputs = optimized(model), [models.values(2, 8, 5, 5, dtype="float16")]
+    assert set(operators(folded)) == {"Constant", "Conv"}
+    numpy.testing.assert_allclose(run_on_cpu(folded, inputs), run_on_cpu(model, inputs), atol=0.5)
+
+
+def is_separated(model):
+    return operators(model).count("Concat") == 1 and "Mul" not in operators(model)
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [("float16", None), ("float32", "fp16")])
+@pytest.mark.parametrize("spelling", attention.SPELLINGS)
+def test_attention_gets_a_plain_product_for_each_operand(spelling, dtype, precision):
+    model, inputs = attention.block(spelling, dtype)
+    faster = optimized(model, precision)
+    assert is_separated(faster)
+    numpy.testing.assert_allclose(run_on_cpu(faster, inputs), run_on_cpu(model, inputs), atol=1e-2)
+    assert trtcy.build(model, precision=precision, isolate=False).line == "rtx"
+
+
+def test_other_attention_is_left_alone():
+    cached, _ = attention.block("split")
+    cached.graph.output.add(name=next(x for x in cached.graph.node if len(x.output) > 1).output[1])
+    mixed, _ = attention.block("mixed")
+    wide, _ = attention.block("separate", "float32")
+    dynamic, _ = attention.block("separate", batch="batch")
+    for model in cached, mixed, wide, dynamic:
+        assert "Concat" not in operators(optimized(model))
+
+
+def test_external_weights_are_rewritten_too(tmp_path):
+    onnx.save(attention.block("permuted")[0], tmp_path / "m.onnx", save_as_external_data=True)
+    decoded = OnnxModel.open(tmp_path / "m.onnx").decode()
+    data = decoded.legalize({}, None, Workarounds(optimize=True)).data
+    assert is_separated(onnx.load_from_string(data))

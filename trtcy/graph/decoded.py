@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy
 import onnx
 
+from trtcy import profiles
 from trtcy.arrays.borrow import Array
 from trtcy.graph import blame, reading
 from trtcy.values import NO_WORKAROUNDS, Shape, TensorInfo, Workarounds
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from trtcy.builder.source import OnnxModel
     from trtcy.graph.legalize import Legalized
 
+_HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_MOST_LOADED_BYTES = 1 << 30
 _SMALL_BYTES = 1024  # shape inference reads such weights, and only from the message
 
 
@@ -116,9 +119,22 @@ class DecodedModel:
         """The model for the parser. It uses up `proto`, so that a build holds no second copy."""
         from trtcy.graph.legalize import legalize
 
+        if workarounds.optimize and self._has_weights_to_rewrite(precision):
+            self.load_external_data()
         self._nodes, proto = blame.outline(self.proto), self.proto
         self.proto = onnx.ModelProto()
         return legalize(proto, ranks, self.model.label, precision, workarounds)
+
+    def _has_weights_to_rewrite(self, precision: str | None) -> bool:
+        """Whether `optimizations.projections` may want external data, and the message has room."""
+        sizes = [path.stat().st_size for path in self.model.external_files.values()]
+        types = {each.data_type for each in self.proto.graph.initializer}
+        return (
+            0 < sum(sizes) <= _MOST_LOADED_BYTES - len(self.model.content.data)
+            and "Softmax" in self.model.operators
+            and (precision in ("fp16", "bf16") or not types.isdisjoint(_HALVES))
+            and not profiles.is_dynamic(self.model.inputs)
+        )
 
     def explain(self, refusal: str) -> str:
         """TensorRT's refusal of what `legalize` gave, with the nodes or types that it is about."""

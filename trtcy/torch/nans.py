@@ -28,10 +28,11 @@ def _unless_nan(new: Replacement, x: ir.Value, at_nan: ir.Value, otherwise: ir.V
 
 
 def _elementwise(new: Replacement) -> Outputs:
+    """By arithmetic, which TensorRT fuses into a convolution, unlike a `Where`."""
     (result,) = new.again(new.inputs)
     for x in filter(None, new.inputs):
         if not analysis.is_constant(x):
-            result = _unless_nan(new, x, x, result)
+            result = new.add("Add", result, new.add("Mul", new.add("Tanh", x), new.scalar(0, x)))
     return [result]
 
 

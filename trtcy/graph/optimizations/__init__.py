@@ -5,13 +5,13 @@ import onnx_ir as ir
 from trtcy.graph import analysis
 from trtcy.graph.lowerings import lower_node
 from trtcy.graph.lowerings.lowering import Form
-from trtcy.graph.optimizations import live_weights, pictures
+from trtcy.graph.optimizations import pictures, projections, weights
 
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _FORMS: dict[str, Form] = {  # in the order in which they are applied
-    "BatchNormalization": live_weights.fold_batch_norm,
+    "BatchNormalization": weights.fold_batch_norm,
     "Conv": pictures.first_convolution,
-    "MatMul": live_weights.single_row,
+    "MatMul": weights.single_row,
 }
 
 
@@ -24,3 +24,5 @@ def optimize(model: ir.Model, label: str) -> None:
         for node in [each for each in model.graph if analysis.operator(each) == operator]:
             if node.inputs and node.inputs[0] and node.inputs[0].dtype in _HALVES:
                 lower_node(node, form, model, label)
+    for node in [each for each in model.graph if analysis.operator(each) == "Softmax"]:
+        projections.separate_projections(node, model, label)

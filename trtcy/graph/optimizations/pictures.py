@@ -2,14 +2,17 @@
 
 import math
 
+import numpy
 import onnx_ir as ir
 
 from trtcy.graph import analysis
 from trtcy.graph.lowerings.lowering import Lowering, Results
+from trtcy.graph.optimizations.weights import known_values
 
 _FEW_CHANNELS = 4
 _VECTOR = 8  # tensor cores read so many channels at a time
 _LEAST_PATCH = 8
+_INTO_CHANNELS = (0, 1, 3, 5, 2, 4)
 
 
 def first_convolution(new: Lowering) -> Results:
@@ -68,14 +71,29 @@ def _folded(new: Lowering, strides: list[int], pads: list[int]) -> Results:
         after.append(results - 1 + wider[-1] // step - before[-1] - size // step)
     if min(after) < 0:
         return None
+    depth = channels * math.prod(strides)
+
+    def blocks(extents: list[int]) -> list[int]:
+        return [
+            channels,
+            extents[0] // strides[0],
+            strides[0],
+            extents[1] // strides[1],
+            strides[1],
+        ]
 
     def fold(tensor: ir.Value, extents: list[int]) -> ir.Value:
-        rows, columns = extents[0] // strides[0], extents[1] // strides[1]
-        blocks = new.reshape(tensor, 0, channels, rows, strides[0], columns, strides[1])
-        depth = channels * math.prod(strides)
-        folded = new.reshape(new.transpose(blocks, 0, 1, 3, 5, 2, 4), 0, depth, rows, columns)
+        moved = new.transpose(new.reshape(tensor, 0, *blocks(extents)), *_INTO_CHANNELS)
+        folded = new.reshape(moved, 0, depth, *blocks(extents)[1::2])
         return new.pad(folded, [0] * 5 + [-depth % _VECTOR, 0, 0]) if depth % _VECTOR else folded
 
-    filters = fold(new.pad(weight, [0, 0, *lead, 0, 0, *trail]), wider)
+    if (values := known_values(weight)) is None:
+        filters = fold(new.pad(weight, [0, 0, *lead, 0, 0, *trail]), wider)
+    else:  # TensorRT would fold it at each call
+        values = numpy.pad(values, [(0, 0), (0, 0), *zip(lead, trail, strict=True)])
+        values = values.reshape(len(values), *blocks(wider)).transpose(_INTO_CHANNELS)
+        values = values.reshape(len(values), depth, *values.shape[-2:])
+        values = numpy.pad(values, [(0, 0), (0, -depth % _VECTOR), (0, 0), (0, 0)])
+        filters = new.constant(values, values.dtype)
     operands = filter(None, (fold(x, sizes), filters, bias))
     return new.again([*operands], kernel_shape=None, strides=None, pads=before + after)
