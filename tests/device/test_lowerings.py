@@ -12,11 +12,8 @@ pytestmark = pytest.mark.gpu_only
 
 @pytest.mark.parametrize("case", lowerings.CASES, ids=lambda case: case.name)
 def test_a_lowering_gives_onnx_runtimes_result(case):
-    # A check would shrink the shapes, and not the lengths that some cases are given with them.
-    verify = "GroupQuery" not in case.name
     fallback = "inside a branch" in case.name  # where Hopper has no kernel for the product
-    options = {"isolate": False, "verify": verify, "fallback": fallback}
-    results = backend.run_model(case.model, case.inputs, **options)
+    results = backend.run_model(case.model, case.inputs, isolate=False, fallback=fallback)
     expected = lowerings.run_on_cpu(case.model, case.inputs)
     for result, wanted in zip(results, expected, strict=True):
         conformance.check([result], [wanted], 1e-2, 3e-3 * abs(wanted.astype("d")).max())

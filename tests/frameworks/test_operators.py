@@ -111,6 +111,17 @@ def test_soft_labels():
     assert_matches(trtcy.torch.compile(source), source, randn(6, 8))
 
 
+def test_a_quantizer_keeps_to_its_range():
+    pytest.importorskip("torch.ao.quantization.fx._decomposed")
+    operators, levels = torch.ops.quantized_decomposed, (0.125, 0, -8, 7, torch.int8)
+
+    def quantized(self, x):
+        return operators.dequantize_per_tensor(operators.quantize_per_tensor(x, *levels), *levels)
+
+    source = Function(quantized)
+    assert_matches(trtcy.torch.compile(source, verify=False), source, randn(6, 8) * 2)
+
+
 def test_reshapes_around_a_product_stay():
     source = Function(lambda self, a, b: (a.view(4, 2, 4) @ b.view(4, 4, 2)).view(1, 4, 4))
     assert_matches(trtcy.torch.compile(source), source, randn(1, 4, 8), randn(1, 8, 4))

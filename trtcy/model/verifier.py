@@ -152,7 +152,7 @@ class Verifier:
     def _check(
         self, executor: GpuExecutor, call: DeclinedCall | None, reference: Reference, is_later: bool
     ) -> Executor:
-        fixed = [*reference.fixed_inputs, *self._scatter_indices(executor)]
+        fixed = [*reference.fixed_inputs, *self._fixed_inputs(executor)]
         samples = Samples(executor.inputs, executor.table_sizes, fixed)
         first = samples.make_up() if call is None else _inputs_of(call, samples)
         bound, label = call and call.weights, self._job.model.label
@@ -187,12 +187,14 @@ class Verifier:
             call.error = MismatchError(f"{wrong}{served}. It is now repaired, so call it again")
         return successor
 
-    def _scatter_indices(self, executor: Executor) -> list[int]:
-        """A part's inputs that may be such. Repeated, they would leave the result undefined."""
-        scatters = any(each.startswith("Scatter") for each in self._job.model.operators)
-        if not (scatters and self._factory.options.is_part):
-            return []
-        return [at for at, each in enumerate(executor.inputs) if each.dtype.kind == "i"]
+    def _fixed_inputs(self, executor: Executor) -> list[int]:
+        """Those whose values would leave the result undefined in a sample of another shape."""
+        inputs, operators = executor.inputs, self._job.model.operators
+        integers = [at for at, each in enumerate(inputs) if each.dtype.kind == "i"]
+        if "GroupQueryAttention" in operators and any(inputs[x].dtype == "int32" for x in integers):
+            return list(range(len(inputs)))  # its lengths are given, and must fit every shape
+        scatters = any(each.startswith("Scatter") for each in operators)
+        return integers if scatters and self._factory.options.is_part else []  # or they may repeat
 
     def _record(self, executor: Executor, repair: Repair) -> None:
         if not executor.weights:  # a refit's are not the plan's

@@ -229,7 +229,23 @@ def _split_with_sizes(x: Any, split_sizes: Sequence[Any], dim: int = 0) -> Any:
     return pieces
 
 
-OWN: dict[Any, Callable[..., Any]] = {
+def _quantize(x: Any, scale: float, zero: int, least: int, most: int, dtype: Any) -> Any:
+    """The exporter saturates only at the ends of the type."""
+    if dtype.is_floating_point or (least, most) == ((ends := torch.iinfo(dtype)).min, ends.max):
+        return NotImplemented
+    x = x.clamp(float((least - zero) * scale), float((most - zero) * scale))
+    return torch.ops.quantized_decomposed.quantize_per_tensor(
+        x, scale, zero, ends.min, ends.max, dtype
+    )
+
+
+def own() -> dict[Any, Callable[..., Any]]:
+    """By operator. Those of quantization exist only once a program has imported them."""
+    quantize = getattr(torch.ops.quantized_decomposed, "quantize_per_tensor", None)
+    return _OWN | ({quantize.default: _quantize} if quantize else {})
+
+
+_OWN: dict[Any, Callable[..., Any]] = {
     aten.log1p.default: _log1p,
     aten.expm1.default: _expm1,
     aten.signbit.default: _signbit,

@@ -114,7 +114,7 @@ def _convert(trace: Trace, request: Request, exact_head: bool) -> bytes:
             exporting(),
             _quietly(),
             internals.with_sound_rules(),
-            internals.decomposing(decompositions.STOCK, decompositions.OWN),
+            internals.decomposing(decompositions.STOCK, decompositions.own()),
         ):
             converted = torch.onnx.export(
                 trace.program,
