@@ -303,13 +303,14 @@ def test_depthwise_filters_of_two_sizes(refit):
 
 @pytest.mark.standins_only
 def test_wrong_specialized_kernels_are_done_without(monkeypatch, line):
-    def probe(executor, bound, kernels, genuine=verifier._probe):
+    def probes_of(executor, bound, genuine=verifier.probes_of):
+        generic, *specialized = genuine(executor, bound)
         wrong = contextlib.nullcontext(lambda arrays: [-mlp_result(*arrays)])
-        return genuine(executor, bound, kernels) if kernels == "generic" else wrong
+        return [generic, *(lambda: wrong for _ in specialized)]
 
     if line != "rtx":
         pytest.skip("only TensorRT-RTX compiles kernels for a shape")
-    monkeypatch.setattr(verifier, "_probe", probe)
+    monkeypatch.setattr(verifier, "probes_of", probes_of)
     for expected in (1, 1, 0), (0, 0, 0):
         before = standins.count("specializations")
         with trtcy.load(models.mlp(), dims=RANGE) as model:

@@ -139,8 +139,7 @@ cdef class GpuExecutor(Executor):
     def probe(self, str kernels not None) -> GpuExecutor:
         """An executor of the engine for a check, with contexts, graphs and counts of its own.
 
-        It runs every shape on "generic" kernels, or on those that are "specialized" for it. With
-        "lazy", it has those compiled in the background, as the engine's own contexts do.
+        It runs every shape on "generic" kernels, or on those that are "specialized" for it.
         """
         return GpuExecutor(
             self.handle, self.inputs, self.outputs, self.factory, None, None, kernels, True

@@ -159,8 +159,7 @@ class Verifier:
         around = samples.around(first, thorough=self._checked is None)
         with Check(reference, around, executor.output_names) as check:
             try:
-                lazy = functools.partial(_probe, executor, bound, "lazy")
-                mismatch = check.first_mismatch(probes_of(executor, bound), lazy=lazy)
+                mismatch = check.first_mismatch(probes_of(executor, bound))
             except Rejected as error:
                 if call is not None and not call.is_captured:
                     _blame_inputs(reference, samples.make_up(first), error)
@@ -279,17 +278,17 @@ _NO_REPAIR_FOR_PLAN = (
 def probes_of(executor: Executor, bound: Any = None) -> Probes:
     """The ways to run an executor's engine for a check. `bound` are its bound weights."""
     assert isinstance(executor, GpuExecutor)
+
+    @contextlib.contextmanager
+    def probe(kernels: str) -> Iterator[Run]:
+        with contextlib.closing(Caller(executor.probe(kernels))) as caller:
+            yield lambda arrays: [
+                host_copy(result, "a result") for result in caller.call_bound(tuple(arrays), bound)
+            ]
+
     is_generic_only = executor.kernels == "generic" or not executor.handle.specializes
     kinds = ["generic"] if is_generic_only else ["generic", "specialized"]
-    return [functools.partial(_probe, executor, bound, kind) for kind in kinds]
-
-
-@contextlib.contextmanager
-def _probe(executor: GpuExecutor, bound: Any, kernels: str) -> Iterator[Run]:
-    with contextlib.closing(Caller(executor.probe(kernels))) as caller:
-        yield lambda arrays: [
-            host_copy(result, "a result") for result in caller.call_bound(tuple(arrays), bound)
-        ]
+    return [functools.partial(probe, kind) for kind in kinds]
 
 
 def extents_of(executor: Executor, arrays: Arrays) -> dict[str, Shape]:

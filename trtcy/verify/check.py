@@ -1,11 +1,11 @@
 """Runs an engine and its reference on the same inputs, and finds where they part."""
 
-import contextlib
 import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Self, TypeVar
 
@@ -18,14 +18,13 @@ from trtcy.verify.samples import Sample
 
 T = TypeVar("T")
 Run = Callable[[Arrays], Arrays]
-Probe = Callable[[], contextlib.AbstractContextManager[Run]]
+Probe = Callable[[], AbstractContextManager[Run]]
 Probes = Sequence[Probe]  # generic kernels, then specialized
 
 DRAW_LIMIT, DRAW_LIMIT_IN_DOUBT = 16, 48
 # A sample is made smaller if, at the first one's rate, it would take more than these.
 SAMPLE_SECONDS, SAMPLE_BYTES = 5.0, 128 << 20
 _SPECIALIZED_SAMPLES = 2  # each may take seconds to compile
-_REFUSALS = (ShapeError, LibraryError, UnsupportedError, OutOfMemoryError)  # of a sample
 _NO_KERNEL = "graph compilation failed"  # which TensorRT-RTX says only at an enqueue
 
 
@@ -84,31 +83,21 @@ class Check:
         return filter(None, (case() for case in self._cases))
 
     def _results(
-        self,
-        probe: Probe,
-        is_specialized: bool,
-        only: Case | None = None,
-        lazy: Probe | None = None,
+        self, probe: Probe, is_specialized: bool, only: Case | None = None
     ) -> Iterator[tuple[Case, Arrays]]:
         """An engine's results, from one context.
 
-        The first case comes again at the end, to be captured and then replayed. A `lazy` probe
-        compiles the second case's kernels in the background, while this one compiles the first's.
+        The first case comes again at the end, to be captured and then replayed.
         """
-        with probe() as run, contextlib.ExitStack() as ahead:
-            if is_specialized and lazy is not None:
-                for case in itertools.islice(self.cases(), 1, 2):
-                    with contextlib.suppress(*_REFUSALS):
-                        ahead.enter_context(lazy())(case.arrays)
+        with probe() as run:
             first, count = None, 0
             for case in [only] if only else self.cases():
                 try:
                     results = run(case.arrays)
-                except _REFUSALS:
+                except (ShapeError, LibraryError, UnsupportedError, OutOfMemoryError):
                     if first is None:
                         raise
                     continue
-                ahead.close()
                 yield case, results
                 first, count = first or case, count + 1
                 if is_specialized and count == _SPECIALIZED_SAMPLES:
@@ -117,13 +106,11 @@ class Check:
             yield first, run(first.arrays)
             yield first, run(first.arrays)
 
-    def first_mismatch(
-        self, probes: Probes, only: Case | None = None, lazy: Probe | None = None
-    ) -> Mismatch | None:
-        """`None` if the engine is right. `lazy` is as for `_results`."""
+    def first_mismatch(self, probes: Probes, only: Case | None = None) -> Mismatch | None:
+        """`None` if the engine is right."""
         for index, probe in enumerate(probes):
             try:
-                for case, results in self._results(probe, index > 0, only, lazy):
+                for case, results in self._results(probe, index > 0, only):
                     for output, result in zip(case.outputs, results, strict=True):
                         if not self.explains(case, output, result):
                             return Mismatch(case, output.describe(result), index > 0)
