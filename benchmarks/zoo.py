@@ -149,7 +149,7 @@ def rounding_error(module: torch.nn.Module, inputs: Any, expected: torch.Tensor)
         for layer in (narrowed := copy.deepcopy(module)).modules():
             is_dense = isinstance(layer, torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d)
             if is_dense and getattr(layer, "groups", 1) == 1:
-                layer.weight.copy_(layer.weight.half())
+                layer.weight.copy_(narrow(layer.weight))
                 layer.register_forward_pre_hook(lambda _, given: narrow(given[0]))
         return float((narrowed(*inputs) - expected).abs().max() / expected.abs().max())
 

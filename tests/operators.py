@@ -318,6 +318,18 @@ PRODUCTS = [
 ]
 
 
+def narrow_groups(groups=13, width=8):
+    """As in a RegNet."""
+    count = groups * width
+    text = f"""(float[b, {count}, 28, 28] x) => (float[b, {count}, 14, 14] y) {{
+        p = Conv<group={groups}, pads=[1, 1, 1, 1], strides=[2, 2]>(x, first)
+        q = Relu(p)
+        y = Conv<group={groups}, pads=[1, 1, 1, 1]>(q, second)
+    }}"""
+    weights = {name: normal(count, width, 3, 3, scale=0.15) for name in ("first", "second")}
+    return written("narrow groups", text, normal(3, count, 28, 28), **weights)
+
+
 def depthwise_filters():
     """The last works on other shapes than the rest."""
     text = """(float[b, 480, 14, 14] x) => (float[b, 480, 7, 7] y) {

@@ -169,6 +169,7 @@ class Workarounds(NamedTuple):
     repair: Repair = NO_REPAIR
     optimize: bool = False
     state_channels: bool = False
+    widen_groups: bool = False
 
 
 NO_WORKAROUNDS = Workarounds()

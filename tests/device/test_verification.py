@@ -301,6 +301,18 @@ def test_depthwise_filters_of_two_sizes(refit):
         assert refit or not model.report().repairs
 
 
+@pytest.mark.gpu_only
+@pytest.mark.parametrize("groups", [13, 55])
+def test_narrow_groups_need_no_repair(groups):
+    case = operators.narrow_groups(groups)
+    reference = trtcy.load(case.model, device="cpu")
+    with trtcy.load(case.model, dims={"b": (1, 2, 4)}) as model:
+        for batch in 3, 2, 3, 1, 4:
+            expected = reference(x := operators.normal(batch, *case.inputs[0].shape[1:]))
+            assert abs(model(x) - expected).max() < 1e-2 * abs(expected).max()
+        assert not model.report().repairs
+
+
 @pytest.mark.standins_only
 def test_wrong_specialized_kernels_are_done_without(monkeypatch, line):
     def probes_of(executor, bound, genuine=verifier.probes_of):

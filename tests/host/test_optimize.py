@@ -41,7 +41,7 @@ def pairs(low, high):
 
 
 @hypothesis.settings(max_examples=100)
-@hypothesis.given(st.integers(1, 5), pairs(7, 12), pairs(1, 7), pairs(0, 3), pairs(0, 3))
+@hypothesis.given(st.integers(1, 5), pairs(7, 12), pairs(4, 7), pairs(0, 3), pairs(0, 3))
 def test_any_convolution_with_a_stride_keeps_its_result(channels, sizes, kernel, before, after):
     model, inputs = convolution(channels, sizes, kernel, strides=[2, 2], pads=before + after)
     numpy.testing.assert_array_equal(
@@ -51,7 +51,7 @@ def test_any_convolution_with_a_stride_keeps_its_result(channels, sizes, kernel,
 
 @pytest.mark.parametrize(
     ("kernel", "strides", "pads"),
-    [((7, 7), (2, 2), [3] * 4), ((3, 3), (2, 2), [1] * 4), ((3, 3), (2, 2), [0, 0, 1, 1]),
+    [((7, 7), (2, 2), [3] * 4), ((5, 5), (2, 2), [2] * 4), ((5, 5), (2, 2), [1, 1, 2, 2]),
      ((8, 16), (8, 16), [0] * 4)],
 )  # fmt: skip
 def test_the_first_convolutions_of_vision_networks_are_rewritten(kernel, strides, pads):
@@ -62,6 +62,10 @@ def test_the_first_convolutions_of_vision_networks_are_rewritten(kernel, strides
     wide, _ = convolution(3, (32, 48), kernel, "float32", strides=strides, pads=pads)
     assert has_stride(optimized(wide)) and not has_stride(optimized(wide, "fp16"))
     assert trtcy.build(wide, dims={"batch": (1, 2, 4)}, precision="fp16").line == "rtx"
+
+
+def test_a_small_filter_is_left_alone():
+    assert has_stride(optimized(convolution(3, (32, 48), (3, 3), strides=[2, 2], pads=[1] * 4)[0]))
 
 
 def operators(model):

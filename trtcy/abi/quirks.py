@@ -20,6 +20,7 @@ class Quirks(NamedTuple):
     frees_shape_values: bool  # which a graph still writes to, when a shape tensor changes
     starts_convolutions_early: bool  # a float32 one reads its input before that is written
     confuses_depthwise_kernels: bool  # of two float32 filters, once it compiles them for a shape
+    faults_in_narrow_groups: bool  # of a convolution, with dynamic shapes
     ignores_tf32_flag: bool  # float32 is multiplied in TF32 all the same
     accepts_any_plan_version: bool
     aborts_on_roi_align: bool
@@ -53,6 +54,7 @@ _SCOPES = {
     # It was seen on Hopper. The other two can overlap kernels too, and NVIDIA supports neither.
     "starts_convolutions_early": _Scope(("rtx",), architectures=(9, 10, 11)),
     "confuses_depthwise_kernels": _RTX,
+    "faults_in_narrow_groups": _RTX,
     "ignores_tf32_flag": _RTX,
     "accepts_any_plan_version": _RTX,
     "aborts_on_roi_align": _RTX,

@@ -54,9 +54,10 @@ class Job:
         """A refit from ONNX knows nothing of them, so with `refit` none may add a constant."""
         table = get_library().table
         equalize = table.quirks.confuses_depthwise_kernels and not self.options.refit
+        widen = table.quirks.faults_in_narrow_groups and not self.options.refit
         optimize = self.options.optimize and not (self.options.refit or self.repair.unoptimized)
         split = self.options.operators_to_split(table)
-        return Workarounds(split, equalize, self.repair, optimize, not self.options.refit)
+        return Workarounds(split, equalize, self.repair, optimize, not self.options.refit, widen)
 
     def fixed(self, extents: Mapping[str, Shape]) -> "Job":
         """The job for just these shapes, or values of shape tensors."""

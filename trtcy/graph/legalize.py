@@ -14,6 +14,7 @@ from trtcy.graph import (
     depthwise,
     float64,
     functions,
+    groups,
     indices,
     lowerings,
     operators,
@@ -55,6 +56,8 @@ def legalize(
             optimize(model, label)
         if workarounds.equalize_filters:
             depthwise.equalize_filters(model, label)
+        if workarounds.widen_groups:
+            groups.widen_groups(model, label)
         if workarounds.split:
             tf32.split_products(model, workarounds.split, label)
         if workarounds.state_channels:

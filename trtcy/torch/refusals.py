@@ -57,6 +57,9 @@ def check_global_hooks(label: str) -> None:
 def drop_unused(program: Any) -> None:
     """Remove the operators that cannot change the result, such as the draw of a layer drop."""
     for module in program.graph_module.modules():
+        for node in module.graph.nodes:  # torch can forget users where a grad mode begins
+            for each in node.all_input_nodes:
+                each.users.setdefault(node)
         for node in reversed(module.graph.nodes):
             if isinstance(node.target, internals.OpOverload) and not node.users:
                 schema = internals.schema(node.target)

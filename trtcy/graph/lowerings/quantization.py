@@ -23,6 +23,7 @@ from trtcy.graph.lowerings.lowering import (
 from trtcy.graph.replacement import Operand
 
 _EXACT_SUM = 2**24  # in float32
+_MOST_STEPS = 2**17  # past which any type saturates
 _LEVEL, _DIGIT = 255, 16  # the largest operand, and the largest of its two digits
 
 
@@ -35,12 +36,11 @@ def quantize(new: Lowering) -> Results:
         new.expect(precision=0)
     if dtype is None or dtype.bitwidth not in (8, 16):
         raise refusal(f"a result in {dtype and dtype.numpy()}")
-    is_computed = not analysis.is_constant(scale)
+    is_constant = analysis.is_constant(scale)
     scale, zero = _parameters(new, x, scale, zero)
-    if is_computed:  # TensorRT would turn x / (range / 255) into a product, and so move the ties
-        least = new.constant(numpy.finfo("float32").tiny, "float32")
-        scale = new.add("Where", new.add("Equal", scale, new.constant(0, "float32")), least, scale)
-    return [_to_levels(new, new.float32(x), scale, zero, dtype)]
+    x = new.float32(x)
+    steps = new.add("Div", x, scale) if is_constant else _exact_quotient(new, x, scale)
+    return [_to_levels(new, steps, zero, dtype)]
 
 
 def dequantize(new: Lowering) -> Results:
@@ -61,7 +61,8 @@ def dynamic_quantize(new: Lowering) -> Results:
     scale = new.add("Where", new.add("Greater", high, low), step, one)
     zero = new.add("Min", new.add("Round", new.add("Div", new.add("Neg", low), scale)), top)
     uint8 = ir.DataType.UINT8
-    return [_to_levels(new, x, scale, zero, uint8), scale, integers.narrow(new, zero, uint8)]
+    levels = _to_levels(new, _exact_quotient(new, x, scale), zero, uint8)
+    return [levels, scale, integers.narrow(new, zero, uint8)]
 
 
 def matmul_integer(new: Lowering) -> Results:
@@ -131,13 +132,29 @@ def _centered(new: Lowering, x: ir.Value, zero: Operand) -> ir.Value:
     return values if zero is None else new.add("Sub", values, new.float32(zero))
 
 
-def _to_levels(
-    new: Lowering, x: ir.Value, scale: ir.Value, zero: Operand, dtype: ir.DataType
-) -> ir.Value:
+def _to_levels(new: Lowering, steps: ir.Value, zero: Operand, dtype: ir.DataType) -> ir.Value:
     limits = numpy.iinfo(dtype.numpy())
-    levels = new.plus(new.add("Round", new.add("Div", x, scale)), zero)
-    levels = new.add("Max", levels, new.constant(limits.min, "float32"))
-    return integers.narrow(new, new.add("Min", levels, new.constant(limits.max, "float32")), dtype)
+    levels = _clamp(new, new.plus(new.add("Round", steps), zero), limits.min, limits.max)
+    return integers.narrow(new, levels, dtype)
+
+
+def _clamp(new: Lowering, x: ir.Value, least: int, most: int) -> ir.Value:
+    x = new.add("Max", x, new.constant(least, "float32"))
+    return new.add("Min", x, new.constant(most, "float32"))
+
+
+def _exact_quotient(new: Lowering, x: ir.Value, scale: ir.Value) -> ir.Value:
+    """TensorRT multiplies by a reciprocal, which can cross a tie.
+
+    A scale that comes from the data's own range makes such ties common. So this takes the nearest
+    tie, and adds what remains of `x`, which is exact if the scale is taken in two pieces.
+    """
+    rough = _clamp(new, new.add("Div", x, scale), -_MOST_STEPS, _MOST_STEPS)
+    tie = new.add("Add", new.add("Floor", rough), new.constant(0.5, "float32"))
+    high = new.float32(new.cast(_clamp(new, scale, -(2**15), 2**15), ir.DataType.FLOAT16))
+    for half in high, new.add("Sub", scale, high):
+        x = new.add("Sub", x, new.add("Mul", tie, half))
+    return new.add("Add", tie, new.add("Div", x, scale))
 
 
 def _product(new: Lowering, operator: str, a: ir.Value, b: ir.Value, depth: int) -> ir.Value:

@@ -12,6 +12,7 @@ from trtcy.graph.optimizations.weights import known_values
 _FEW_CHANNELS = 4
 _VECTOR = 8  # tensor cores read so many channels at a time
 _LEAST_PATCH = 8
+_LEAST_FOLDED = 5  # a 3 x 3 filter gains nothing
 _INTO_CHANNELS = (0, 1, 3, 5, 2, 4)
 
 
@@ -26,7 +27,8 @@ def first_convolution(new: Lowering) -> Results:
         return None
     if kernel == strides and not any(pads) and min(kernel) >= _LEAST_PATCH:
         return _as_product(new, strides)
-    return _folded(new, strides, pads) if strides == [2, 2] and min(kernel) > 2 else None
+    is_worth_folding = strides == [2, 2] and min(kernel) >= _LEAST_FOLDED
+    return _folded(new, strides, pads) if is_worth_folding else None
 
 
 def _reads_picture(node: ir.Node) -> bool:
