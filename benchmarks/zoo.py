@@ -22,12 +22,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 
 import trtcy
 from benchmarks import timing
+from trtcy.builder.source import OnnxModel
 from trtcy.comparison import Tolerance, measure
 from trtcy.driver._device import get_device
+from trtcy.values import Workarounds
 
 BATCHES = 3, 2, 3  # the first again, as a context may keep something of another shape
 TOLERANCES = {"load": 2e-2, "fp16": 5e-2, "compile": 2e-2}  # of the largest value
@@ -225,9 +228,19 @@ def try_routes(name: str) -> dict[str, str]:
         if not on_gpu:
             return {route: try_build(path, precision) for route, precision in PRECISIONS.items()}
         verdicts = {at: try_route(at, functools.partial(start, at), calls) for at in TOLERANCES}
-        if verdicts["fp16"] == "right" and draw is images:  # the others have no faster form
+        if verdicts["fp16"] == "right" and draw is images and has_faster_form(path):
             verdicts["speed"] = judge_speed(start("fp16", False), calls[0][0][0])
         return verdicts
+
+
+def has_faster_form(path: Path) -> bool:
+    def operators(optimize: bool) -> list[str]:
+        legalized = (
+            OnnxModel.open(path).decode().legalize({}, "fp16", Workarounds(optimize=optimize))
+        )
+        return [node.op_type for node in onnx.load_from_string(legalized.data).graph.node]
+
+    return operators(True) != operators(False)
 
 
 def judge_speed(model: trtcy.Model, x: torch.Tensor) -> str:
