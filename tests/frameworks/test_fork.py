@@ -11,7 +11,7 @@ pytest.importorskip("onnxscript")
 
 def test_fork_during_an_export():
     script = """
-import torch
+import gc, torch
 torch.set_num_threads(1)
 class Slow(torch.nn.Module):
     def forward(self, x):
@@ -24,6 +24,7 @@ def check_idle():
     assert torch.equal(ready(given), given.relu())
 in_child(check_idle)
 def check():
+    assert gc.isenabled()
     assert is_refused(lambda: slow(given))
     assert is_refused(lambda: fresh(given)) or torch.equal(fresh(given), given.tanh())
 fork_during(lambda: slow(given), check)

@@ -106,6 +106,14 @@ def test_a_comparison_keeps_a_later_nan(name, dtype):
     assert_builds(compiled, x.shape)
 
 
+def test_a_pool_keeps_an_infinity():
+    source, x = Function(lambda self, x: F.max_pool2d(x, 2)), randn(2, 3, 8, 8)
+    compiled = trtcy.torch.compile(source, (x,), fallback=False)
+    x[0, 0, 0, 0], x[0, 1, 0, 0] = math.inf, math.nan
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(x), source(x), equal_nan=True)
+
+
 def test_soft_labels():
     source = Function(lambda self, x: F.cross_entropy(x, x.flip(0).softmax(-1)))
     assert_matches(trtcy.torch.compile(source), source, randn(6, 8))

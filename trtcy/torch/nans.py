@@ -27,6 +27,10 @@ def _unless_nan(new: Replacement, x: ir.Value, at_nan: ir.Value, otherwise: ir.V
     return new.add("Where", new.add("IsNaN", x), at_nan, otherwise)
 
 
+def _only_nan(new: Replacement, x: ir.Value) -> ir.Value:
+    return _unless_nan(new, x, x, new.scalar(0, x))
+
+
 def _elementwise(new: Replacement) -> Outputs:
     """By arithmetic, which TensorRT fuses into a convolution, unlike a `Where`."""
     (result,) = new.again(new.inputs)
@@ -43,7 +47,7 @@ def _sign(new: Replacement) -> Outputs:
 
 def _extreme(new: Replacement) -> Outputs:
     x, *axes = new.inputs
-    nan_or_zero = new.again([_unless_nan(new, x, x, new.scalar(0, x)), *axes], "ReduceSum")
+    nan_or_zero = new.again([_only_nan(new, x), *axes], "ReduceSum")
     return [new.add("Sub", *new.again(new.inputs), *nan_or_zero)]
 
 
@@ -65,11 +69,16 @@ def _top(new: Replacement) -> Outputs:
 
 
 def _pool(new: Replacement) -> Outputs:
-    """NaN passes through as infinity, which spares a second pool. So infinity gives NaN too."""
+    """NaN passes through as infinity, which spares a second pool, and is then put back.
+
+    So in a channel that has a NaN, a true infinity gives NaN too.
+    """
     infinity = new.scalar(math.inf, x := new.inputs[0])
     largest, *indices = new.again([_unless_nan(new, x, infinity, x)])
+    axes = new.constant(range(2, 2 + len(new.get("kernel_shape"))))
+    infinity_or_nan = new.add("Add", infinity, new.add("ReduceSum", _only_nan(new, x), axes))
     is_infinite = new.add("Equal", largest, infinity)
-    return [new.add("Where", is_infinite, new.scalar(math.nan, x), largest), *indices]
+    return [new.add("Where", is_infinite, infinity_or_nan, largest), *indices]
 
 
 _REWRITES = {

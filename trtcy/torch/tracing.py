@@ -35,6 +35,7 @@ _TRACE_LIMIT = 8  # for one export; each but the last has found more inputs
 
 _turn = threading.RLock()
 _exporters: list[int] = []  # the thread that has the turn
+_undo_in_child: list[Callable[[], None]] = []  # which that thread will not live to do
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,8 @@ def trace(
 def _after_fork() -> None:
     global _turn
     _turn = forking.lock_for_child(_turn, "an export by torch")
+    for undo in _undo_in_child:
+        undo()
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -131,7 +134,8 @@ def exporting() -> Iterator[None]:
         stack.enter_context(without_fx_wrappers())
         if gc.isenabled():  # a trace's many new objects would start collection after collection
             gc.disable()
-            stack.callback(gc.enable)
+            _undo_in_child.append(gc.enable)
+            stack.callback(lambda: _undo_in_child.pop()())
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         yield
