@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from trtcy.builder.source import OnnxModel
     from trtcy.graph.legalize import Legalized
 
-_HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_HALVES: tuple[int, ...] = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _MOST_LOADED_BYTES = 1 << 30
 _SMALL_BYTES = 1024  # shape inference reads such weights, and only from the message
 
