@@ -86,9 +86,26 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if tensor is None or isinstance(tensor, ir.ExternalTensor) else tensor.numpy()
 
 
+def known_values(value: ir.Value | None) -> Array | None:
+    """The values of a constant, which may be cast or transposed."""
+    node = value.producer() if value else None
+    if node is None or operator(node) not in ("Cast", "Identity", "Transpose"):
+        return constant(value)
+    if (values := known_values(node.inputs[0])) is None or not (dtype := node.outputs[0].dtype):
+        return None
+    if node.op_type == "Transpose":
+        return values.transpose(attribute(node, "perm"))
+    return values.astype(dtype.numpy())
+
+
 def static_shape(value: ir.Value) -> list[int]:
     """With 0 for an unknown size. It is empty for an unknown rank."""
     return [size if isinstance(size, int) else 0 for size in value.shape or ()]
+
+
+def has_fixed_inputs(graph: ir.Graph) -> bool:
+    """Whether no input has a size that varies."""
+    return all(all(static_shape(each)) for each in graph.inputs)
 
 
 def origins(graph: ir.Graph) -> dict[ir.Value, Origin]:

@@ -15,9 +15,9 @@ _CONVOLUTIONS = ("Conv", "ConvTranspose")
 
 def state_channels(model: ir.Model, label: str) -> None:
     """For each such convolution that follows a computed shape, or an input of unknown channels."""
-    shapes = {each: analysis.static_shape(each) for each in model.graph.inputs}
-    if all(map(all, shapes.values())):
+    if analysis.has_fixed_inputs(model.graph):
         return
+    shapes = {each: analysis.static_shape(each) for each in model.graph.inputs}
     unclear = {each for each, shape in shapes.items() if len(shape) > 2 and not shape[1]}
     wanting = []
     for node in model.graph.all_nodes():

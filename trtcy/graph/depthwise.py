@@ -17,7 +17,7 @@ from trtcy.graph.replacement import Outputs, Replacement, replace
 
 def equalize_filters(model: ir.Model, label: str) -> None:
     """Give each depthwise convolution the largest filter of those that work on its shapes."""
-    if all(all(analysis.static_shape(each)) for each in model.graph.inputs):
+    if analysis.has_fixed_inputs(model.graph):
         return
     alike: dict[object, list[ir.Node]] = collections.defaultdict(list)
     for node in filter(_is_depthwise, model.graph.all_nodes()):

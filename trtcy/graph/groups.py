@@ -8,7 +8,6 @@ import numpy
 import onnx_ir as ir
 
 from trtcy.graph import analysis
-from trtcy.graph.optimizations.weights import known_values
 from trtcy.graph.replacement import Outputs, Replacement, replace
 
 _LEAST_CHANNELS = 32  # of a group
@@ -16,7 +15,7 @@ _LEAST_CHANNELS = 32  # of a group
 
 def widen_groups(model: ir.Model, label: str) -> None:
     """For each convolution whose groups have a few channels, but more than one."""
-    if all(all(analysis.static_shape(each)) for each in model.graph.inputs):
+    if analysis.has_fixed_inputs(model.graph):
         return
     for node in list(filter(_has_narrow_groups, model.graph.all_nodes())):
         replace(node, _merged, model, label)
@@ -44,7 +43,7 @@ def _merged(new: Replacement) -> Outputs:
     own = numpy.arange(filters) // (filters // groups) % count  # each filter's place in its group
     mask = own[:, None] == numpy.arange(count * channels) // channels
     mask, repeats = mask.reshape(*mask.shape, *[1] * len(kernel)), [1, count, *[1] * len(kernel)]
-    if (values := known_values(weight)) is None:
+    if (values := analysis.known_values(weight)) is None:
         tiled = new.add("Tile", weight, new.constant(repeats))
         wider = new.add("Mul", tiled, new.constant(mask, x.dtype.numpy()))
     else:

@@ -7,10 +7,9 @@ import onnx_ir as ir
 
 from trtcy.graph import analysis
 from trtcy.graph.lowerings.lowering import Lowering, Results
-from trtcy.graph.optimizations.weights import known_values
 
 _FEW_CHANNELS = 4
-_VECTOR = 8  # tensor cores read so many channels at a time
+VECTOR = 8  # tensor cores read so many channels at a time
 _LEAST_PATCH = 8
 _LEAST_FOLDED = 5  # a 3 x 3 filter gains nothing
 _INTO_CHANNELS = (0, 1, 3, 5, 2, 4)
@@ -87,15 +86,15 @@ def _folded(new: Lowering, strides: list[int], pads: list[int]) -> Results:
     def fold(tensor: ir.Value, extents: list[int]) -> ir.Value:
         moved = new.transpose(new.reshape(tensor, 0, *blocks(extents)), *_INTO_CHANNELS)
         folded = new.reshape(moved, 0, depth, *blocks(extents)[1::2])
-        return new.pad(folded, [0] * 5 + [-depth % _VECTOR, 0, 0]) if depth % _VECTOR else folded
+        return new.pad(folded, [0] * 5 + [-depth % VECTOR, 0, 0]) if depth % VECTOR else folded
 
-    if (values := known_values(weight)) is None:
+    if (values := analysis.known_values(weight)) is None:
         filters = fold(new.pad(weight, [0, 0, *lead, 0, 0, *trail]), wider)
     else:  # TensorRT would fold it at each call
         values = numpy.pad(values, [(0, 0), (0, 0), *zip(lead, trail, strict=True)])
         values = values.reshape(len(values), *blocks(wider)).transpose(_INTO_CHANNELS)
         values = values.reshape(len(values), depth, *values.shape[-2:])
-        values = numpy.pad(values, [(0, 0), (0, -depth % _VECTOR), (0, 0), (0, 0)])
+        values = numpy.pad(values, [(0, 0), (0, -depth % VECTOR), (0, 0), (0, 0)])
         filters = new.constant(values, values.dtype)
     operands = filter(None, (fold(x, sizes), filters, bias))
     return new.again([*operands], kernel_shape=None, strides=None, pads=before + after)

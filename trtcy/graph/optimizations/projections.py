@@ -16,9 +16,8 @@ from trtcy.arrays.borrow import Array
 from trtcy.graph import analysis
 from trtcy.graph.lowerings import lower_node
 from trtcy.graph.lowerings.lowering import Lowering, Results
-from trtcy.graph.optimizations.weights import known_values
+from trtcy.graph.optimizations.pictures import VECTOR
 
-_VECTOR = 8  # tensor cores read so many columns at a time
 _BY_HEAD, _BY_HEAD_TRANSPOSED = (0, 2, 1, 3), (0, 2, 3, 1)
 _RESHAPES = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _SELECTIONS = ("Gather", "Slice", "Split")
@@ -60,9 +59,9 @@ def _as_product(found: _Projection, with_ones: dict[ir.Value, ir.Value], new: Lo
     x, dtype = found.x, found.result.dtype
     assert dtype is not None
     if x not in with_ones:
-        ones = numpy.ones([*analysis.static_shape(x)[:-1], _VECTOR])
+        ones = numpy.ones([*analysis.static_shape(x)[:-1], VECTOR])
         with_ones[x] = new.add("Concat", x, new.constant(ones, dtype.numpy()), axis=-1)
-    rows = numpy.pad(numpy.vstack([found.weight, found.bias]), [(0, _VECTOR - 1), (0, 0)])
+    rows = numpy.pad(numpy.vstack([found.weight, found.bias]), [(0, VECTOR - 1), (0, 0)])
     product = new.add("MatMul", with_ones[x], new.constant(rows, dtype.numpy()))
     shape = numpy.take(analysis.static_shape(found.result), numpy.argsort(found.order))
     return [new.transpose(new.reshape(product, *shape.tolist()), *found.order)]
@@ -104,7 +103,7 @@ def _projection(result: ir.Value | None, order: tuple[int, ...]) -> _Projection 
     value, scale = result, 1.0
     steps: list[ir.Value] = []
     while (node := value.producer()) is not None and _is_fixed(value):
-        factor = known_values(node.inputs[1]) if analysis.operator(node) == "Mul" else None
+        factor = analysis.known_values(node.inputs[1]) if analysis.operator(node) == "Mul" else None
         if factor is not None and factor.size == 1:
             scale *= factor.item()
         elif analysis.operator(node) not in (*_RESHAPES, *_SELECTIONS, "Transpose"):
@@ -129,14 +128,19 @@ def _dense(value: ir.Value) -> tuple[ir.Value, Array, Array, list[ir.Value]] | N
     node, values = value.producer(), [value]
     bias: Array | None = numpy.zeros(1)
     if analysis.operator(node) == "Add":
-        product, addend = sorted(node.inputs, key=lambda each: known_values(each) is not None)
-        node, bias, values = product.producer(), known_values(addend), [product, value]
+        product, addend = sorted(
+            node.inputs, key=lambda each: analysis.known_values(each) is not None
+        )
+        node, bias, values = product.producer(), analysis.known_values(addend), [product, value]
         if analysis.operator(node) != "MatMul":
             return None
     elif analysis.operator(node) not in ("Gemm", "MatMul"):
         return None
     x, matrix, *addends = filter(None, node.inputs)
-    weight, bias = known_values(matrix), known_values(addends[0]) if addends else bias
+    weight, bias = (
+        analysis.known_values(matrix),
+        analysis.known_values(addends[0]) if addends else bias,
+    )
     defaults = {"alpha": 1, "beta": 1, "transA": 0}
     if any(analysis.attribute(node, name, usual) != usual for name, usual in defaults.items()):
         return None

@@ -71,17 +71,5 @@ def single_row(new: Lowering) -> Results:
     return [new.reshape(new.add("Gemm", new.reshape(x, 1, inner), weight, transB=1), *rows, -1)]
 
 
-def known_values(value: ir.Value | None) -> Array | None:
-    """Those of a constant, which may be cast or transposed."""
-    node = value.producer() if value else None
-    if node is None or analysis.operator(node) not in ("Cast", "Identity", "Transpose"):
-        return analysis.constant(value)
-    if (values := known_values(node.inputs[0])) is None or not (dtype := node.outputs[0].dtype):
-        return None
-    if node.op_type == "Transpose":
-        return values.transpose(analysis.attribute(node, "perm"))
-    return values.astype(dtype.numpy())
-
-
 def _is_live(value: ir.Value) -> bool:
     return value.is_graph_input() and not analysis.is_constant(value)
