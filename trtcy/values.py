@@ -170,6 +170,7 @@ class Workarounds(NamedTuple):
     optimize: bool = False
     state_channels: bool = False
     widen_groups: bool = False
+    keep_weights: bool = False  # under their names, for a refit
 
 
 NO_WORKAROUNDS = Workarounds()

@@ -9,6 +9,7 @@ import pickle
 import threading
 
 import numpy
+import onnx
 import pytest
 
 import trtcy
@@ -290,26 +291,20 @@ def test_a_drawn_graph_is_right_and_raises_no_false_alarm(drawn, number):
 
 @pytest.mark.gpu_only
 @pytest.mark.parametrize("refit", [False, True])
-def test_depthwise_filters_of_two_sizes(refit):
-    """A refittable engine does not get the rewrite, and so is left to the check."""
-    case = operators.depthwise_filters()
-    reference = trtcy.load(case.model, device="cpu")
+@pytest.mark.parametrize("groups", [None, 13, 55], ids=["depthwise", "13 groups", "55 groups"])
+def test_convolutions_with_a_workaround_need_no_repair(groups, refit):
+    case = operators.narrow_groups(groups) if groups else operators.depthwise_filters()
+    given = {each.name: onnx.numpy_helper.to_array(each) for each in case.model.graph.initializer}
+    reference = trtcy.load(case.model, device="cpu", refit=True)
     with trtcy.load(case.model, dims={"b": (1, 2, 4)}, refit=refit) as model:
-        for batch in 3, 4, 3, 1, 2:
-            expected = reference(x := operators.normal(batch, 480, 14, 14))
-            assert abs(model(x) - expected).max() < 1e-2 * abs(expected).max()
-        assert refit or not model.report().repairs
-
-
-@pytest.mark.gpu_only
-@pytest.mark.parametrize("groups", [13, 55])
-def test_narrow_groups_need_no_repair(groups):
-    case = operators.narrow_groups(groups)
-    reference = trtcy.load(case.model, device="cpu")
-    with trtcy.load(case.model, dims={"b": (1, 2, 4)}) as model:
-        for batch in 3, 2, 3, 1, 4:
-            expected = reference(x := operators.normal(batch, *case.inputs[0].shape[1:]))
-            assert abs(model(x) - expected).max() < 1e-2 * abs(expected).max()
+        for weights in None, {name: each[::-1] for name, each in given.items()}, case.model:
+            if refit and weights is not None:
+                assert trtcy.Refitter(model.engine).weights.keys() == given.keys()
+                model.refit(weights)
+                reference.refit(weights)
+            for batch in 3, 4, 3, 1, 2:
+                expected = reference(x := operators.normal(batch, *case.inputs[0].shape[1:]))
+                assert abs(model(x) - expected).max() < 1e-2 * abs(expected).max()
         assert not model.report().repairs
 
 

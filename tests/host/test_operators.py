@@ -76,18 +76,18 @@ def test_depthwise_filters_on_like_shapes_get_one_size():
     assert trtcy.build(case.model, dims={"b": (1, 2, 4)}, isolate=False).line == "rtx"
 
 
-@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize("weights", ["constant", "live", "refittable"])
 @pytest.mark.parametrize(("groups", "width", "merged"), [(13, 8, 1), (55, 8, 11), (32, 4, 4)])
-def test_narrow_groups_are_merged(groups, width, merged, is_live):
+def test_narrow_groups_are_merged(groups, width, merged, weights):
     case = operators.narrow_groups(groups, width)
     expected = operators.expected(case)
-    if is_live:
+    if weights == "live":
         weight = case.model.graph.initializer.pop()
         case.model.graph.input.append(helper.make_tensor_value_info(weight.name, 1, weight.dims))
         case.inputs.append(onnx.numpy_helper.to_array(weight))
     assert trtcy.build(case.model, dims={"b": (1, 2, 4)}, isolate=False).line == "rtx"
-    data = legalize(case.model, {}, "", None, Workarounds(widen_groups=True)).data
-    model = onnx.load_from_string(data)
+    model = mended(case.model, widen_groups=True, keep_weights=weights == "refittable")
+    assert any("first" in node.input for node in model.graph.node) == (weights == "refittable")
     assert {x.i for node in model.graph.node for x in node.attribute if x.name == "group"} == {
         merged
     }

@@ -51,13 +51,17 @@ class Job:
 
     @property
     def workarounds(self) -> Workarounds:
-        """A refit from ONNX knows nothing of them, so with `refit` none may add a constant."""
-        table = get_library().table
-        equalize = table.quirks.confuses_depthwise_kernels and not self.options.refit
-        widen = table.quirks.faults_in_narrow_groups and not self.options.refit
-        optimize = self.options.optimize and not (self.options.refit or self.repair.unoptimized)
-        split = self.options.operators_to_split(table)
-        return Workarounds(split, equalize, self.repair, optimize, not self.options.refit, widen)
+        """A refit from ONNX knows nothing of them, so with `refit` none may add a weight."""
+        table, refit = get_library().table, self.options.refit
+        return Workarounds(
+            split=self.options.operators_to_split(table),
+            equalize_filters=table.quirks.confuses_depthwise_kernels,
+            repair=self.repair,
+            optimize=self.options.optimize and not (refit or self.repair.unoptimized),
+            state_channels=True,
+            widen_groups=table.quirks.faults_in_narrow_groups,
+            keep_weights=refit,
+        )
 
     def fixed(self, extents: Mapping[str, Shape]) -> "Job":
         """The job for just these shapes, or values of shape tensors."""

@@ -149,9 +149,7 @@ def _obstacle(
     for rank in _RANKS if unranked else (0,):
         copy = onnx.ModelProto()
         copy.CopyFrom(part)
-        workarounds = Workarounds(
-            options.operators_to_split(table), state_channels=not options.refit
-        )
+        workarounds = Workarounds(options.operators_to_split(table), state_channels=True)
         try:
             legalized = legalize(
                 copy, dict.fromkeys(unranked, rank), _LABEL, options.precision, workarounds

@@ -57,7 +57,7 @@ def legalize(
         if workarounds.equalize_filters:
             depthwise.equalize_filters(model, label)
         if workarounds.widen_groups:
-            groups.widen_groups(model, label)
+            groups.widen_groups(model, label, workarounds.keep_weights)
         if workarounds.split:
             tf32.split_products(model, workarounds.split, label)
         if workarounds.state_channels:
