@@ -9,7 +9,7 @@ THREADED := thread or soak or heartbeat or beside or test_pipeline or test_readb
 # MODEL may name a local copy of Xenova/all-MiniLM-L6-v2.
 FOLDER := $(if $(MODEL),"$(MODEL)")
 BENCHMARKS := scaling footprint context copies pipeline metadata memory soak limits training steps compiling zoo \
-	checking fallback shapes engines decoding sessions
+	fallback shapes engines decoding sessions
 # The real lean libraries that `make lean` opens.
 LEAN := 10.16.1.11 11.1.0.106 11.4.0.106
 # The TensorRT-RTX that `make newest` builds with. The default install stays on one that runs on Hopper.
@@ -82,6 +82,7 @@ bench: install $(VENV)/extra-bench $(VENV)/extra-demo $(VENV)/extra-torch
 	run chart build/call.json build/call.svg; \
 	run startup $(FOLDER); \
 	run serving $(FOLDER); \
+	run checking $(FOLDER); \
 	for name in $(BENCHMARKS); do run $$name; done; \
 	exit $$status
 

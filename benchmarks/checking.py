@@ -16,7 +16,7 @@ import torch
 
 import trtcy
 from benchmarks import common, networks, timing, zoo
-from examples.minilm import DIMS, REPOSITORY
+from examples.minilm import DIMS, REPOSITORY, fetch
 
 TARGETS = {"cold": 1.5, "warm": 1.1, "call": 1.1}  # the tenth is for the noise of timing
 # A start includes starting CUDA, opening TensorRT, and trtcy's own imports.
@@ -93,6 +93,7 @@ def repair() -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("minilm", type=Path, nargs="?", help=f"a copy of {REPOSITORY}")
     parser.add_argument("--folder", type=Path, help="with copies of the hub's repositories")
     parser.add_argument("--rounds", type=int, default=3, help="how many times to start each")
     parser.add_argument("--only", choices=("starts", "repair"))
@@ -100,7 +101,7 @@ def main() -> int:
     print(common.machine())
     torch.set_grad_enabled(False)
     if options.only != "repair":
-        minilm = common.published(options.folder, REPOSITORY, "onnx/model.onnx")
+        minilm = fetch(options.minilm, "onnx/model.onnx")
         with tempfile.TemporaryDirectory() as folder:
             resnet50 = networks.trained_resnet50(options.folder)
             zoo.export(resnet50, zoo.images(2), path := Path(folder, "model.onnx"))
