@@ -106,10 +106,12 @@ def test_a_comparison_keeps_a_later_nan(name, dtype):
     assert_builds(compiled, x.shape)
 
 
-def test_a_pool_keeps_an_infinity():
-    source, x = Function(lambda self, x: F.max_pool2d(x, 2)), randn(2, 3, 8, 8)
-    compiled = trtcy.torch.compile(source, (x,), fallback=False)
-    x[0, 0, 0, 0], x[0, 1, 0, 0] = math.inf, math.nan
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_a_pool_tells_the_extremes_apart(dtype):
+    source, x = Function(lambda self, x: F.max_pool2d(x, 2)), randn(2, 3, 8, 8, dtype=dtype)
+    compiled, most = trtcy.torch.compile(source, (x,), fallback=False), torch.finfo(dtype).max
+    x[0, 0, 0, 0], x[0, 0, 0, 2], x[0, 0, 0, 4] = math.inf, math.nan, most
+    x[0, 1, :2, :2], x[0, 1, :2, 2:4] = -most, -math.inf
     with torch.no_grad():
         torch.testing.assert_close(compiled(x), source(x), equal_nan=True)
 

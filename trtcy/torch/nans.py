@@ -71,14 +71,16 @@ def _top(new: Replacement) -> Outputs:
 def _pool(new: Replacement) -> Outputs:
     """NaN passes through as infinity, which spares a second pool, and is then put back.
 
-    So in a channel that has a NaN, a true infinity gives NaN too.
+    A true infinity passes as the largest number. Halving the others makes room for that, and
+    loses only the last bit of a subnormal one.
     """
-    infinity = new.scalar(math.inf, x := new.inputs[0])
-    largest, *indices = new.again([_unless_nan(new, x, infinity, x)])
-    axes = new.constant(range(2, 2 + len(new.get("kernel_shape"))))
-    infinity_or_nan = new.add("Add", infinity, new.add("ReduceSum", _only_nan(new, x), axes))
-    is_infinite = new.add("Equal", largest, infinity)
-    return [new.add("Where", is_infinite, infinity_or_nan, largest), *indices]
+    (x,) = new.inputs
+    half, most, infinity, nan = (new.scalar(n, x) for n in (0.5, x.dtype.max, math.inf, math.nan))
+    halved = new.add("Min", new.add("Mul", x, half), most)
+    largest, *indices = new.again([_unless_nan(new, x, infinity, halved)])
+    unusual = new.add("Where", new.add("Greater", largest, most), nan, infinity)
+    is_usual = new.add("Less", largest, most)
+    return [new.add("Where", is_usual, new.add("Add", largest, largest), unusual), *indices]
 
 
 _REWRITES = {
