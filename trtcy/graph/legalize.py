@@ -19,6 +19,7 @@ from trtcy.graph import (
     lowerings,
     operators,
     repairs,
+    softmax_guards,
     tf32,
 )
 from trtcy.graph.optimizations import optimize
@@ -85,6 +86,8 @@ def _rewrite(model: ir.Model, label: str, precision: str | None) -> tuple[ir.Mod
     for node in list(model.graph.all_nodes()):
         if rewrite := REWRITES.get(analysis.operator(node) or ""):
             replace(node, rewrite, model, label)
+    # Also for "fp32", with which a refit looks for the constants of an engine in any precision.
+    softmax_guards.move_guards(model, label, expects_casts=precision is not None)
     if precision in ("fp16", "bf16"):
         lower(model, precision)
     lowerings.lower_integers(model, label)

@@ -22,6 +22,7 @@ _BY_HEAD, _BY_HEAD_TRANSPOSED = (0, 2, 1, 3), (0, 2, 3, 1)
 _RESHAPES = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _SELECTIONS = ("Gather", "Slice", "Split")
 _ON_SCORES = ("Add", "Cast", "Div", "Mul", "Where")
+_ON_WEIGHTS = ("Cast", "Identity", "Where")
 _MOST_ON_SCORES = 6
 
 
@@ -83,7 +84,7 @@ def _product_after(node: ir.Node) -> ir.Node | None:
     for reader in node.outputs[0].consumers():
         if analysis.operator(reader) == "MatMul" and reader.inputs[0] is node.outputs[0]:
             return reader
-        if analysis.operator(reader) in ("Cast", "Identity") and (found := _product_after(reader)):
+        if analysis.operator(reader) in _ON_WEIGHTS and (found := _product_after(reader)):
             return found
     return None
 

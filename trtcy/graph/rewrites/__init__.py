@@ -33,7 +33,7 @@ REWRITES: dict[str, Rewrite] = {
     "Loop": control_flow.loop,
     "LpNormalization": normalization.lp_normalization,
     "LpPool": convolution.pool,
-    "MatMul": lambda new: ranks.vector_times_batch(new) or attention.guard_after_product(new),
+    "MatMul": ranks.vector_times_batch,
     "MaxPool": convolution.pool,
     "Mean": elementwise.mean,
     "Pad": convolution.pad,
