@@ -230,18 +230,27 @@ def _attention():
         apart=numpy.array([0, 13, 1, 16]),
         together=numpy.array([0, 13, 16]),
     )
-    mask = numpy.tri(16, k=-3, dtype=bool)  # its first rows are masked whole
-    yield written(
-        "the guard after a softmax",
-        """(float16[2, 2, 16, 32] x, float16[16, 16] mask) => (float16[2, 2, 16, 32] y) {
-            k = Transpose<perm = [0, 1, 3, 2]>(x) scores = MatMul(x, k) masked = Add(scores, mask)
-            p = Softmax(masked) nan = IsNaN(p) safe = Where(nan, zero, p) y = MatMul(safe, x)
-        }""",
-        normal(2, 2, 16, 32, scale=0.3, dtype="float16"),
-        numpy.where(mask, 0, -numpy.inf).astype("float16"),
-        opset=20,
-        zero=numpy.zeros((), "float16"),
-    )
+
+
+def guarded_softmax(name, masking="Add(scores, mask)", is_cast=False):
+    """Attention as torch exports it. The first rows are masked whole."""
+    dtype, number = ("float32", 1) if is_cast else ("float16", 10)
+    text = f"""(float16[2, 2, 16, 32] x, bool[16, 16] seen) => (float16[2, 2, 16, 32] y) {{
+        k = Transpose<perm = [0, 1, 3, 2]>(x) products = MatMul(x, k)
+        scores = Cast<to = {number}>(products) mask = Where(seen, zero, least) masked = {masking}
+        p = Softmax(masked) nan = IsNaN(p) safe = Where(nan, zero, p)
+        {"narrow = Cast<to = 10>(safe) y = MatMul(narrow, x)" if is_cast else "y = MatMul(safe, x)"}
+    }}"""
+    inputs = normal(2, 2, 16, 32, scale=0.3, dtype="float16"), numpy.tri(16, k=-3, dtype=bool)
+    numbers = {"zero": numpy.zeros((), dtype), "least": numpy.array(-numpy.inf, dtype)}
+    return written(f"the guard after a softmax, {name}", text, *inputs, opset=20, **numbers)
+
+
+SOFTMAX_GUARDS = [
+    guarded_softmax("as it is fused"),
+    guarded_softmax("with a cast", is_cast=True),
+    guarded_softmax("with a cast and no sum", "Where(seen, scores, least)", is_cast=True),
+]
 
 
 def counting_loop(start):
@@ -265,6 +274,7 @@ CASES = [
     *_resizes(),
     *_clipped(),
     *_attention(),
+    *SOFTMAX_GUARDS,
     *map(counting_loop, (0, 7, -500)),
     *_others(),
     *_few_axes(),
@@ -311,6 +321,9 @@ PRODUCTS = [
     case("MatMul", normal(4, 64, 256), normal(256, 64), free=[0]),
     case("MatMul", normal(64, 256), normal(256)),
     case("Gemm", normal(256, 64), normal(32, 256), normal(32), transA=1, transB=1, alpha=0.5),
+    case("MatMul", normal(4, 256, 256), normal(256, 64), free=[0]),
+    case("Gemm", normal(8, 256), normal(32, 256), normal(32), transB=1, free=[0]),
+    case("Gemm", normal(8, 256), normal(256, 32), normal(8, 1), opset=9),
     case("Einsum", normal(4, 64, 128), normal(4, 128, 32), equation="bij,bjk->bik"),
     case("Conv", normal(2, 32, 16, 16), normal(16, 32, 3, 3), normal(16), free=[0]),
     case("Conv", normal(2, 32, 16, 16), normal(32, 16, 3, 3), normal(32), group=2),

@@ -1,7 +1,8 @@
 """Plain values that describe tensors. They hold no native pointer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy
@@ -171,6 +172,7 @@ class Workarounds(NamedTuple):
     state_channels: bool = False
     widen_groups: bool = False
     keep_weights: bool = False  # under their names, for a refit
+    largest_shapes: Mapping[str, Shape] = MappingProxyType({})  # of the inputs, in any profile
 
 
 NO_WORKAROUNDS = Workarounds()

@@ -8,6 +8,7 @@ from tests import models, operators
 from tests.device.tensors import assert_equal, on_gpu, stall, torch
 
 pytestmark = pytest.mark.gpu_only
+WEIGHTS = models.values(2, 256, 256)
 
 
 @pytest.mark.parametrize("stray", [5, -6, 2**32 + 1])
@@ -64,6 +65,15 @@ def test_a_guarded_table_can_be_refitted():
 def test_without_tf32_products_have_all_their_digits(case):
     (expected,), result = operators.expected(case), trtcy.load(case.model, tf32=False)(*case.inputs)
     assert abs(result - expected).max() < 1e-5 * abs(expected).max()
+
+
+@pytest.mark.parametrize("rows", [4, 256], ids=["summed", "split"])
+def test_a_product_without_tf32_can_be_refitted(rows):
+    first, second = (operators.case("MatMul", models.values(rows, 256), w) for w in WEIGHTS)
+    with trtcy.load(first.model, tf32=False, refit=True) as model:
+        for weights, case in (second.model, second), ({"w0": WEIGHTS[0]}, first):
+            model.refit(weights)
+            assert_equal(model(*case.inputs), *operators.expected(case))
 
 
 def test_a_loop_gives_as_many_rows_as_it_made():

@@ -4,7 +4,7 @@ import numpy
 import pytest
 
 import trtcy
-from tests import models
+from tests import models, operators
 from tests.device.tensors import assert_equal
 from tests.models import W1, W2, mlp_result, values
 
@@ -60,6 +60,16 @@ def test_a_batch_norm_and_its_refit_from_onnx(precision, tf32):
         assert_near(model, first, values(2, 3, 16, 16), precision)
         model.refit(second)
         assert_near(model, second, values(2, 3, 16, 16), precision)
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize("case", operators.SOFTMAX_GUARDS[::2], ids=lambda case: case.name)
+def test_a_guarded_softmax_and_its_refit_from_onnx(case, precision):
+    with trtcy.load(case.model, precision=precision, refit=True, fallback=False) as model:
+        model.refit(case.model)
+        assert abs(model(*case.inputs) - operators.expected(case)[0]).max() < 5e-3
+        assert not model.report().repairs
 
 
 @pytest.mark.gpu_only

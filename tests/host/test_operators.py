@@ -13,7 +13,10 @@ from onnx.reference import ReferenceEvaluator
 
 import trtcy
 from tests import conformance, models, operators
-from trtcy import backend
+from trtcy import backend, profiles
+from trtcy.builder.job import Job
+from trtcy.builder.options import BuildOptions
+from trtcy.builder.source import OnnxModel
 from trtcy.graph.legalize import legalize
 from trtcy.graph.operators import RANDOM
 from trtcy.graph.rewrites import REWRITES
@@ -54,16 +57,33 @@ def test_a_rewrite_means_the_same_and_builds(case):
 
 
 @pytest.mark.parametrize("case", operators.PRODUCTS, ids=lambda case: case.name)
-def test_a_split_product_means_the_same_and_builds(case):
-    copy = onnx.load_from_string(case.model.SerializeToString())
-    model = onnx.load_from_string(
-        legalize(copy, {}, "", None, Workarounds((copy.graph.node[0].op_type,))).data
-    )
-    assert len(model.graph.node) > 6
+def test_a_product_without_tf32_means_the_same_and_builds(case):
+    shapes = {"x": case.inputs[0].shape}
+    model = mended(case.model, split=(case.model.graph.node[0].op_type,), largest_shapes=shapes)
+    assert {"ReduceSum", "Sub"} & {node.op_type for node in model.graph.node}
     results = backend.run_model(model, case.inputs, "CPU", cache=False)
     conformance.check(results, operators.expected(case), 1e-5, 1e-4)
-    shapes = {"x": case.inputs[0].shape}
     assert trtcy.build(case.model, shapes=shapes, tf32=False, isolate=False).line == "rtx"
+
+
+@pytest.mark.parametrize(("batches", "is_summed"), [([4], True), ([4, 4096], False)])
+def test_a_dense_layer_is_summed_only_if_it_is_small_in_every_profile(batches, is_summed):
+    source = OnnxModel.open(operators.PRODUCTS[0].model)
+    ranges = profiles.resolve(source.inputs, [{"x": (n, 64, 256)} for n in batches], None)
+    workarounds = Job(source, ranges, BuildOptions(tf32=False)).workarounds
+    model = onnx.load_from_string(source.decode().legalize({}, None, workarounds).data)
+    assert ("MatMul" not in [node.op_type for node in model.graph.node]) == is_summed
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize("case", operators.SOFTMAX_GUARDS, ids=lambda case: case.name)
+def test_the_guard_on_a_softmax_moves_only_for_a_cast(case, precision):
+    copy = onnx.load_from_string(case.model.SerializeToString())
+    model = onnx.load_from_string(legalize(copy, {}, "", precision).data)
+    assert (model.graph.node[-1].op_type == "MatMul") == (not precision and "cast" not in case.name)
+    results = backend.run_model(model, case.inputs, "CPU", cache=False)
+    conformance.check(results, operators.expected(case), 1e-2, 1e-3)
+    assert trtcy.build(case.model, precision=precision, isolate=False).line == "rtx"
 
 
 def test_depthwise_filters_on_like_shapes_get_one_size():

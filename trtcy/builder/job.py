@@ -61,6 +61,10 @@ class Job:
             state_channels=True,
             widen_groups=table.quirks.faults_in_narrow_groups,
             keep_weights=refit,
+            largest_shapes={
+                name: tuple(map(max, zip(*(x[name].max for x in self.profiles), strict=True)))
+                for name in self.profiles[0]
+            },
         )
 
     def fixed(self, extents: Mapping[str, Shape]) -> "Job":

@@ -60,7 +60,7 @@ def legalize(
         if workarounds.widen_groups:
             groups.widen_groups(model, label, workarounds.keep_weights)
         if workarounds.split:
-            tf32.split_products(model, workarounds.split, label)
+            tf32.split_products(model, workarounds.split, workarounds.largest_shapes, label)
         if workarounds.state_channels:
             channels.state_channels(model, label)
         repairs.apply(model, workarounds.repair)

@@ -93,11 +93,11 @@ class Replacement:
             return self.add("CastLike", x, like)
         return self.add("Cast", x, to=like.dtype)
 
-    def reduce(self, operator: str, x: ir.Value, axis: int) -> ir.Value:
-        """A reduction that keeps its axis."""
+    def reduce(self, operator: str, x: ir.Value, axis: int, **attributes: Any) -> ir.Value:
+        """A reduction, which by default keeps its axis."""
         if self.opset >= (13 if operator == "ReduceSum" else 18):
-            return self.add(operator, x, self.constant([axis]))
-        return self.add(operator, x, axes=[axis])
+            return self.add(operator, x, self.constant([axis]), **attributes)
+        return self.add(operator, x, axes=[axis], **attributes)
 
     def slice(self, x: ir.Value, axis: int, start: int = 0, end: int = 2**31 - 1) -> ir.Value:
         """`x[start:end]` along an axis."""

@@ -2,26 +2,60 @@
 
 Each operand is split into its first 8 bits, which TF32 holds exactly, and the rest, of which TF32
 keeps 11 more. Then `a * b` is `a_low * b + a_high * b_low + a_high * b_high`, in three times the
-work. No constant is added, so a refit finds the same weights.
+work. A small dense layer is faster as a multiplication and a sum, which TF32 spares. Neither form
+adds a weight, so a refit finds the same ones.
 """
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping
 
 import onnx_ir as ir
 
 from trtcy.errors import UnsupportedError
 from trtcy.graph import analysis
+from trtcy.graph.lowerings.lowering import Lowering, Results, apply
 from trtcy.graph.replacement import Outputs, Replacement, replace
+from trtcy.values import Shape
 
 _SPLITTABLE = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+_MOST_SUMMED = 1 << 23  # multiplications; on an H200, three products are faster at twice as many
 
 
-def split_products(model: ir.Model, operators: Collection[str], label: str) -> None:
-    """Split each float32 node of these operators."""
+def split_products(
+    model: ir.Model, operators: Collection[str], largest: Mapping[str, Shape], label: str
+) -> None:
+    """For each float32 node of these operators. `largest` has the inputs' largest shapes."""
     analysis.infer_types(model)
+    bounds = {
+        dimension.value: size
+        for value in model.graph.inputs
+        for dimension, size in zip(value.shape or (), largest.get(value.name, ()), strict=False)
+        if not isinstance(dimension, int) and dimension.value
+    }
     for node in list(model.graph.all_nodes()):
         if analysis.operator(node) in operators and node.inputs[0].dtype == ir.DataType.FLOAT:
-            replace(node, _split, model, label)
+            if _is_small_dense(node, bounds):
+                apply(node, _summed, model, label)
+            else:
+                replace(node, _split, model, label)
+
+
+def _is_small_dense(node: ir.Node, bounds: Mapping[str, int]) -> bool:
+    defaults = {"alpha": 1, "beta": 1, "transA": 0}
+    is_plain = all(analysis.attribute(node, name, x) == x for name, x in defaults.items())
+    if not (node.op_type in ("Gemm", "MatMul") and is_plain and node.inputs[0].shape):
+        return False
+    rows = [x if isinstance(x, int) else bounds.get(x.value, 0) for x in node.inputs[0].shape[:-1]]
+    matrix = analysis.static_shape(node.inputs[1])
+    return len(matrix) == 2 and 0 < math.prod(rows + matrix) <= _MOST_SUMMED
+
+
+def _summed(new: Lowering) -> Results:
+    new.take("alpha", "beta", "transA")
+    x, matrix, bias = new.operands(3)
+    by_result = matrix if new.get("transB") else new.transpose(matrix, 1, 0)
+    terms = new.add("Mul", new.unsqueeze(x, len(x.shape) - 1), by_result)
+    return [new.plus(new.reduce("ReduceSum", terms, len(x.shape), keepdims=0), bias)]
 
 
 def _split(new: Replacement) -> Outputs:
