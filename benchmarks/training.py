@@ -64,7 +64,7 @@ def refitted(frozen: Any, inputs: dict[str, Any]) -> Callable[[], Any]:
     named = itertools.chain(frozen.named_parameters(), frozen.named_buffers())
     weights = {f"self.{name}": each.detach() for name, each in named}
     shapes = {name: each.shape for name, each in inputs.items()}
-    model = trtcy.load(trtcy.build(graph, shapes=shapes, refit=True))
+    model = trtcy.load(trtcy.build(graph, shapes=shapes, refit=True, verify=False))
     known = trtcy.Refitter(model.engine).weights
     if any(name.startswith("tmp_") for name in known):  # batch norms need the ONNX model
         model.refit(graph)
