@@ -136,17 +136,3 @@ def test_external_weights_are_rewritten_too(tmp_path):
     decoded = OnnxModel.open(tmp_path / "m.onnx").decode()
     data = decoded.legalize({}, None, Workarounds(optimize=True)).data
     assert is_separated(onnx.load_from_string(data))
-
-
-@pytest.mark.parametrize("precision", [None, "fp16"])
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_a_dense_layer_on_pixels_is_a_product_of_two_axes(precision, is_shared):
-    dtype = "float32" if precision else "float16"
-    nodes = [("MatMul", "x", "w", "p"), ("Add", "b", "p", "q")]
-    nodes += [("Add", "q", "p", "y") if is_shared else ("Relu", "q", "y")]
-    weights = {"w": models.values(8, 16, dtype=dtype), "b": models.values(16, dtype=dtype)}
-    model = models.graph(nodes, {"x": ["batch", 3, 5, 8]}, {"y": None}, weights, dtype)
-    faster, inputs = optimized(model, precision), [models.values(2, 3, 5, 8, dtype=dtype)]
-    assert ("Gemm" in [node.op_type for node in faster.graph.node]) != is_shared
-    numpy.testing.assert_array_equal(*(run_on_cpu(each, inputs)[0] for each in (faster, model)))
-    assert trtcy.build(model, dims={"batch": (0, 2, 4)}, precision=precision, isolate=False).line

@@ -5,14 +5,13 @@ import onnx_ir as ir
 from trtcy.graph import analysis
 from trtcy.graph.lowerings import lower_node
 from trtcy.graph.lowerings.lowering import Form
-from trtcy.graph.optimizations import pictures, pixels, projections, weights
+from trtcy.graph.optimizations import pictures, projections, weights
 
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _FORMS: dict[str, Form] = {  # in the order in which they are applied
     "BatchNormalization": weights.fold_batch_norm,
     "Conv": pictures.first_convolution,
     "MatMul": weights.single_row,
-    "Add": pixels.dense_on_pixels,
 }
 
 
