@@ -96,6 +96,22 @@ def test_depthwise_filters_on_like_shapes_get_one_size():
     assert trtcy.build(case.model, dims={"b": (1, 2, 4)}, isolate=False).line == "rtx"
 
 
+@pytest.mark.parametrize("tf32", [True, False])
+def test_several_workarounds_of_one_node_get_names_of_their_own(tf32):
+    text = """(float[b, 16, 7, 7] x) => (float[b, 16, 7, 7] y) {
+        sizes = Shape(x) same = Reshape(x, sizes)
+        p = Conv<group=16, pads=[1, 1, 1, 1]>(same, small)
+        q = Conv<group=16, pads=[2, 2, 2, 2]>(same, large) y = Add(p, q)
+    }"""
+    weights = {"small": operators.normal(16, 1, 3, 3), "large": operators.normal(16, 1, 5, 5)}
+    case = operators.written("both", text, operators.normal(2, 16, 7, 7), **weights)
+    split = () if tf32 else ("Conv",)
+    model = mended(case.model, split=split, equalize_filters=True, state_channels=True)
+    results = backend.run_model(model, case.inputs, "CPU", cache=False)
+    conformance.check(results, operators.expected(case), 1e-5, 1e-5)
+    assert trtcy.build(case.model, dims={"b": (1, 2, 4)}, tf32=tf32, isolate=False).line == "rtx"
+
+
 @pytest.mark.parametrize("weights", ["constant", "live", "refittable"])
 @pytest.mark.parametrize(("groups", "width", "merged"), [(13, 8, 1), (55, 8, 11), (32, 4, 4)])
 def test_narrow_groups_are_merged(groups, width, merged, weights):

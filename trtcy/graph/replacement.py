@@ -12,6 +12,7 @@ from trtcy.graph import analysis
 
 Operand: TypeAlias = ir.Value | None
 Outputs: TypeAlias = Sequence[ir.Value] | None  # `None` leaves the node as it is
+_TAKEN = "trtcy.taken"  # in a new node's `meta`: the names from the replacements that led to it
 
 
 class Replacement:
@@ -25,6 +26,7 @@ class Replacement:
         self.node, self.model, self.opset = node, model, analysis.opset_of(model)
         self.inputs: list[Any] = list(node.inputs)
         self.nodes: list[ir.Node] = []
+        self._taken: set[str | None] = node.meta.get(_TAKEN, set())
 
     def get(self, name: str, default: Any = None) -> Any:
         """An attribute of the node."""
@@ -121,10 +123,16 @@ class Replacement:
         ir.convenience.replace_nodes_and_values(
             self.node.graph, self.node, [self.node], self.nodes, [*results], [*results.values()]
         )
+        taken = self._taken | {value.name for node in self.nodes for value in node.outputs}
+        for node in self.nodes:
+            node.meta[_TAKEN] = taken
 
     def _name(self, operator: str) -> str:
         stem = max(each.name or "" for each in self.node.outputs)
-        return f"{stem}/trtcy/{operator}_{len(self.nodes)}"
+        name = f"{stem}/trtcy/{operator}_{len(self.nodes)}"
+        while f"{name}_output_0" in self._taken:
+            name += "_"
+        return name
 
 
 Rewrite: TypeAlias = Callable[[Replacement], Outputs]

@@ -89,7 +89,7 @@ class Lowering(Replacement):
         return self.add("Range", self.constant(0), count, self.constant(1))
 
     def _name(self, operator: str) -> str:
-        # The last new node takes over the outputs' names, and may be replaced in its turn.
+        # So that the constants of a later rewrite keep the names by which a refit finds them.
         return super()._name(f"{self.node.op_type}/{operator}")
 
 
