@@ -94,3 +94,9 @@ def test_a_decoders_lengths_widen_together(name):
             assert mask[1] == key[2] + ids[1]
         inputs, builds = profiles.with_ranges(declared, offers[:1]), builds + 1
     assert builds == 4  # at 0, 257 and 513 tokens, and for the longer prompt
+
+
+def test_profiles_of_two_ranks_are_refused():
+    source = models.graph([("Relu", "x", "y")], {"x": None}, {"y": None})
+    with pytest.raises(trtcy.ShapeError, match="does not fit input 'x'"):
+        trtcy.build(source, shapes=[{"x": (2, 3)}, {"x": (2, 3, 4)}], isolate=False)

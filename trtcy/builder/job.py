@@ -62,7 +62,7 @@ class Job:
             widen_groups=table.quirks.faults_in_narrow_groups,
             keep_weights=refit,
             largest_shapes={
-                name: tuple(map(max, zip(*(x[name].max for x in self.profiles), strict=True)))
+                name: tuple(map(max, zip(*(x[name].max for x in self.profiles), strict=False)))
                 for name in self.profiles[0]
             },
         )
