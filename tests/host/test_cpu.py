@@ -82,6 +82,18 @@ def test_failures_are_trtcys_errors():
         trtcy.load(models.triples(), device="cpu")(values(7))
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_pool_gives_the_same_indices_in_bfloat16(stride):
+    x, results = numpy.random.default_rng(0).permutation(96).reshape(2, 3, 4, 4), []
+    for dtype in "float32", "bfloat16":
+        outputs = {"y": None, "at": ("int64", None)}
+        source = models.graph([], {"x": list(x.shape)}, outputs, dtype=dtype, opset=22)
+        window = {"kernel_shape": [2, 2], "strides": [stride] * 2}
+        source.graph.node.append(onnx.helper.make_node("MaxPool", ["x"], outputs, **window))
+        results.append(trtcy.load(source, device="cpu")(x.astype(dtype))[1])
+    numpy.testing.assert_array_equal(*results)
+
+
 def test_torch_tensors():
     torch = pytest.importorskip("torch")
     source = models.graph([("Neg", "x", "y")], {"x": [2, 3]}, {"y": [2, 3]}, dtype="bfloat16")

@@ -153,9 +153,9 @@ def _session(model: OnnxModel, arrays: Mapping[str, Any]) -> Evaluate:
 
 
 def _reference(model: OnnxModel, arrays: Mapping[str, Any]) -> Evaluate:
-    from onnx.reference import ReferenceEvaluator
+    from trtcy.model.evaluator import evaluator
 
     graph = model.decode()
     graph.replace(arrays)
     graph.load_external_data()
-    return ReferenceEvaluator(graph.proto).run  # type: ignore[return-value]
+    return evaluator(graph.proto).run  # type: ignore[return-value]
