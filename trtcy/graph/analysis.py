@@ -98,6 +98,21 @@ def known_values(value: ir.Value | None) -> Array | None:
     return values.astype(dtype.numpy())
 
 
+def before_casts(value: ir.Value, casts: tuple[str, ...] = ("Cast", "Identity")) -> ir.Value:
+    """What a value is a cast of, or the value itself."""
+    while operator(node := value.producer()) in casts:
+        value = node.inputs[0]
+    return value
+
+
+def is_plain_product(node: ir.Node) -> bool:
+    """Whether it is a `MatMul`, or a `Gemm` with no factor and its first operand as it is."""
+    defaults = {"alpha": 1, "beta": 1, "transA": 0}
+    return operator(node) in ("Gemm", "MatMul") and all(
+        attribute(node, name, usual) == usual for name, usual in defaults.items()
+    )
+
+
 def static_shape(value: ir.Value) -> list[int]:
     """With 0 for an unknown size. It is empty for an unknown rank."""
     return [size if isinstance(size, int) else 0 for size in value.shape or ()]

@@ -68,6 +68,4 @@ def _is_zero(value: ir.Value) -> bool:
 
 
 def _before_casts(value: ir.Value) -> ir.Value:
-    while analysis.operator(node := value.producer()) in ("Cast", "CastLike", "Identity"):
-        value = node.inputs[0]
-    return value
+    return analysis.before_casts(value, ("Cast", "CastLike", "Identity"))

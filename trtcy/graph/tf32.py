@@ -41,9 +41,7 @@ def split_products(
 
 
 def _is_small_dense(node: ir.Node, bounds: Mapping[str, int]) -> bool:
-    defaults = {"alpha": 1, "beta": 1, "transA": 0}
-    is_plain = all(analysis.attribute(node, name, x) == x for name, x in defaults.items())
-    if not (node.op_type in ("Gemm", "MatMul") and is_plain and node.inputs[0].shape):
+    if not (analysis.is_plain_product(node) and node.inputs[0].shape):
         return False
     rows = [x if isinstance(x, int) else bounds.get(x.value, 0) for x in node.inputs[0].shape[:-1]]
     matrix = analysis.static_shape(node.inputs[1])

@@ -27,10 +27,6 @@ def _unless_nan(new: Replacement, x: ir.Value, at_nan: ir.Value, otherwise: ir.V
     return new.add("Where", new.add("IsNaN", x), at_nan, otherwise)
 
 
-def _only_nan(new: Replacement, x: ir.Value) -> ir.Value:
-    return _unless_nan(new, x, x, new.scalar(0, x))
-
-
 def _elementwise(new: Replacement) -> Outputs:
     """By arithmetic, which TensorRT fuses into a convolution, unlike a `Where`."""
     (result,) = new.again(new.inputs)
@@ -47,7 +43,7 @@ def _sign(new: Replacement) -> Outputs:
 
 def _extreme(new: Replacement) -> Outputs:
     x, *axes = new.inputs
-    nan_or_zero = new.again([_only_nan(new, x), *axes], "ReduceSum")
+    nan_or_zero = new.again([_unless_nan(new, x, x, new.scalar(0, x)), *axes], "ReduceSum")
     return [new.add("Sub", *new.again(new.inputs), *nan_or_zero)]
 
 

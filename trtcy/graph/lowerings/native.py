@@ -40,8 +40,7 @@ def is_emulated(node: ir.Node, with_int8: bool) -> bool:
     if dtype not in (_INT8, ir.DataType.INT4) or (with_int8 and dtype == _INT8):
         return True
     zero = zero_point(node)
-    while zero and analysis.operator(zero.producer()) in ("Cast", "Identity"):
-        zero = zero.producer().inputs[0]
+    zero = zero and analysis.before_casts(zero)
     if (values := analysis.constant(zero)) is not None:
         return bool(values.astype("int8").any())
     # The parser is the judge of one that is external data, or is computed from constants.

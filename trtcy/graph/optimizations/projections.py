@@ -135,16 +135,13 @@ def _dense(value: ir.Value) -> tuple[ir.Value, Array, Array, list[ir.Value]] | N
         node, bias, values = product.producer(), analysis.known_values(addend), [product, value]
         if analysis.operator(node) != "MatMul":
             return None
-    elif analysis.operator(node) not in ("Gemm", "MatMul"):
+    elif node is None or not analysis.is_plain_product(node):
         return None
     x, matrix, *addends = filter(None, node.inputs)
     weight, bias = (
         analysis.known_values(matrix),
         analysis.known_values(addends[0]) if addends else bias,
     )
-    defaults = {"alpha": 1, "beta": 1, "transA": 0}
-    if any(analysis.attribute(node, name, usual) != usual for name, usual in defaults.items()):
-        return None
     if weight is None or bias is None or weight.ndim != 2 or bias.ndim > 1:
         return None
     weight = weight.T if analysis.attribute(node, "transB") else weight

@@ -104,7 +104,5 @@ def _count_trips(new: Replacement, inputs: list[ir.Value]) -> list[ir.Value]:
 
 def _is_true(value: ir.Value, assumed: ir.Value | None = None) -> bool:
     """Whether it is always true, if `assumed` is."""
-    while analysis.operator(node := value.producer()) in ("Cast", "Identity"):
-        value = node.inputs[0]
-    known = analysis.constant(value)
+    known = analysis.constant(value := analysis.before_casts(value))
     return value is assumed or (known is not None and bool(known.all()))
