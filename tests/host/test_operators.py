@@ -132,6 +132,15 @@ def test_narrow_groups_are_merged(groups, width, merged, weights):
     )
 
 
+def test_narrow_groups_are_merged_after_a_plugin():
+    graph = (model := operators.narrow_groups().model).graph
+    graph.node[0].input[0] = "untyped"
+    graph.node.insert(0, helper.make_node("Unknown", ["x"], ["untyped"], domain="plugins"))
+    model.opset_import.append(helper.make_opsetid("plugins", 1))
+    nodes = mended(model, widen_groups=True).graph.node
+    assert [x.i for node in nodes for x in node.attribute if x.name == "group"] == [1, 1]
+
+
 @pytest.mark.parametrize(
     ("node", "filters"),
     [

@@ -27,11 +27,9 @@ def widen_groups(model: ir.Model, label: str, keep_weights: bool) -> None:
 def _has_narrow_groups(node: ir.Node) -> bool:
     if analysis.operator(node) != "Conv" or analysis.attribute(node, "group", 1) == 1:
         return False
-    x, weight = node.inputs[:2]
-    shape = analysis.static_shape(weight)
+    shape = analysis.static_shape(weight := node.inputs[1])
     return (
-        x.dtype is not None
-        and len(shape) > 2
+        len(shape) > 2
         and all(shape)
         and 1 < shape[1] < _LEAST_CHANNELS
         and analysis.operator(weight.producer()) != "DequantizeLinear"
