@@ -88,6 +88,23 @@ def test_a_warm_start_neither_checks_nor_imports_onnx_runtime(tmp_path):
     assert [processes.run(script, path)[1] for _ in range(2)] == ["2 True\n", "0 False\n"]
 
 
+@pytest.mark.standins_only
+@pytest.mark.parametrize(("then", "shapes"), [("nothing", 1), ("a shape", 4), ("a refit", 4)])
+def test_a_warm_start_loads_the_kernels_of_the_check_only_if_they_may_serve(
+    tmp_path, line, then, shapes
+):
+    def saved_shapes():
+        return [each.read_bytes()[16:].count(b".") for each in tmp_path.glob("*/*/*.kernels")]
+
+    with trtcy.load(models.mlp(label=then), dims=RANGE, refit=True) as model:
+        assert_right(model)
+        assert saved_shapes() == [1] * (line == "rtx")
+        if then == "a refit":
+            model.refit({"w1": W1, "w2": W2})
+        assert_right(model, 1 if then == "a shape" else 4, on_gpu)
+    assert saved_shapes() == [shapes] * (line == "rtx")
+
+
 def test_without_the_check_the_planted_fault_shows(miscompile):
     miscompile(lambda job: False)
     with trtcy.load(models.mlp(4), verify=False) as model:
@@ -310,8 +327,8 @@ def test_convolutions_with_a_workaround_need_no_repair(groups, refit):
 
 @pytest.mark.standins_only
 def test_wrong_specialized_kernels_are_done_without(monkeypatch, line):
-    def probes_of(executor, bound, genuine=verifier.probes_of):
-        generic, *specialized = genuine(executor, bound)
+    def probes_of(*arguments, genuine=verifier.probes_of, **options):
+        generic, *specialized = genuine(*arguments, **options)
         wrong = contextlib.nullcontext(lambda arrays: [-mlp_result(*arrays)])
         return [generic, *(lambda: wrong for _ in specialized)]
 

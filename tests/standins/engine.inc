@@ -34,6 +34,7 @@ struct Engine : Object {
 
 struct Kernels : Object {
     bool compiled = false;
+    size_t loaded = 0;  // how many shapes the bytes that it was given had
     std::set<std::map<std::string, Shape>> specialized, met;  // it keeps memory for each that it has met
     std::atomic<int> new_shapes{0};
     ~Kernels() { count("cached_shapes", -long(met.size())); }

@@ -11,10 +11,12 @@ RuntimeConfig* new_runtime_config(Engine* engine) {
         {"createRuntimeCache", [](RuntimeConfig*) {
             return make<Kernels>("VRuntimeCache", nullptr, {
                 {"serialize", [](Kernels* self) {
-                    return self->fails("serialize") ? nullptr : host_memory(self->compiled ? "kernels" : "none");
+                    std::string const shapes(std::max(self->loaded, self->met.size()), '.');
+                    return self->fails("serialize") ? nullptr : host_memory(self->compiled ? "kernels" + shapes : "none");
                 }},
                 {"deserialize", [](Kernels* self, char const* data, size_t size) {
-                    return self->compiled = std::string_view(data, size) == "kernels";
+                    self->loaded = std::count(data, data + size, '.');
+                    return self->compiled = std::string_view(data, size - self->loaded) == "kernels";
                 }},
             });
         }},

@@ -16,7 +16,7 @@ from trtcy.model._call import Executor, caller_of
 from trtcy.model._gpu import GpuExecutor
 from trtcy.model.loading import load
 from trtcy.model.model import Model
-from trtcy.model.verifier import probes_of
+from trtcy.model.probes import probes_of
 from trtcy.model.weights import Weights
 from trtcy.plan import Plan
 from trtcy.verify.check import Check, Probes

@@ -231,7 +231,9 @@ class EngineFactory:
             else built[tensor.name]
             for tensor in job.model.outputs
         )
-        verifier = Verifier(self, job, verdict, handle.refit_lock) if self.options.verify else None
+        verifier = (
+            Verifier(self, job, verdict, handle.refit_lock, entry) if self.options.verify else None
+        )
         if verifier and known == NO_REPAIR and not weights:
             verifier.trust(has_later_checks=False)
         kernels = "generic" if job.repair.generic_kernels else None

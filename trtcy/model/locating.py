@@ -14,7 +14,7 @@ from trtcy.builder.source import OnnxModel
 from trtcy.comparison import Difference, Tolerance
 from trtcy.graph import bisection
 from trtcy.graph.decoded import DecodedModel
-from trtcy.model.verifier import probes_of
+from trtcy.model.probes import probes_of
 from trtcy.model.weights import Weights
 from trtcy.verify.check import Check, Probes
 from trtcy.verify.reference import Arrays, OnnxReference

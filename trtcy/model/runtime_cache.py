@@ -30,10 +30,21 @@ class RuntimeCacheEntry:
     cache: Cache
     name: str
     size: int
+    is_paused: bool = False
+
+    def pause(self, kernels: RuntimeCache) -> None:
+        """Save the kernels so far, and no more until `resume`."""
+        self.save(kernels)
+        self.is_paused = True
+
+    def resume(self) -> None:
+        """Let the next `save` take all the kernels."""
+        self.is_paused = False
 
     def save(self, kernels: RuntimeCache) -> None:
         """Put the kernels into the cache, if there are more of them."""
-        if self.cache.folder is None or _idle_saves[self.name] >= _IDLE_SAVE_LIMIT:
+        is_idle = _idle_saves[self.name] >= _IDLE_SAVE_LIMIT
+        if self.cache.folder is None or self.is_paused or is_idle:
             return
         try:
             saved = kernels.save()

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -22,13 +21,15 @@ from trtcy.errors import (
     ShapeError,
     UnsupportedError,
 )
-from trtcy.model._call import Caller, DeclinedCall, Executor
+from trtcy.model._call import DeclinedCall, Executor
 from trtcy.model._gpu import GpuExecutor
+from trtcy.model.probes import probes_of
+from trtcy.model.runtime_cache import RuntimeCacheEntry
 from trtcy.model.weights import Weights
 from trtcy.plan import Plan
 from trtcy.runtime._handle import RefitLock
 from trtcy.values import NO_REPAIR, Repair, Shape
-from trtcy.verify.check import Check, Mismatch, Probes, Run
+from trtcy.verify.check import Check, Mismatch, Probes
 from trtcy.verify.reference import Arrays, OnnxReference, Reference, Rejected, Unavailable
 from trtcy.verify.repair import find_repair
 from trtcy.verify.samples import Samples
@@ -77,9 +78,16 @@ class Verifier:
     """Of one engine. Its executors ask `is_due` whenever a call is of a new kind."""
 
     def __init__(
-        self, factory: "EngineFactory", job: Job, verdict: Verdict, weights_lock: RefitLock
+        self,
+        factory: "EngineFactory",
+        job: Job,
+        verdict: Verdict,
+        weights_lock: RefitLock,
+        kernels: RuntimeCacheEntry,
     ) -> None:
         self._factory, self._job, self._verdict, self._lock = factory, job, verdict, weights_lock
+        self._kernels = kernels
+        self._first_extents: tuple[Shape, ...] = ()
         self._checked: int | None = None  # the generation of the weights, when they last were
         self._shapes: set[tuple[Shape, ...]] | None = set()  # `None` once no later check will come
         self._is_later_due = False
@@ -94,6 +102,10 @@ class Verifier:
 
     def is_due(self, extents: tuple[Shape, ...], is_captured: bool) -> bool:
         """Whether a call must go through `verify` first."""
+        if self._checked is None:
+            self._first_extents = extents
+        elif extents != self._first_extents:
+            self._kernels.resume()  # the check may have compiled this shape's
         if self._failure or self._checked != self._lock.generation:
             return True
         if is_captured or self._shapes is None or extents in self._shapes:
@@ -159,7 +171,7 @@ class Verifier:
         around = samples.around(first, thorough=self._checked is None)
         with Check(reference, around, executor.output_names) as check:
             try:
-                mismatch = check.first_mismatch(probes_of(executor, bound))
+                mismatch = check.first_mismatch(self._probes(executor, bound))
             except Rejected as error:
                 if call is not None and not call.is_captured:
                     _blame_inputs(reference, samples.make_up(first), error)
@@ -185,6 +197,17 @@ class Verifier:
         if call is not None and is_later:
             call.error = MismatchError(f"{wrong}{served}. It is now repaired, so call it again")
         return successor
+
+    def _probes(self, executor: GpuExecutor, bound: Any) -> Probes:
+        """Where a verdict will spare later starts this check, they are spared its kernels too.
+
+        So only those of the caller's shape are saved, until another shape or check comes.
+        """
+        self._kernels.resume()
+        if self._checked is not None or executor.weights:
+            return probes_of(executor, bound)
+        pause = functools.partial(self._kernels.pause, executor.handle.runtime_cache)
+        return probes_of(executor, bound, after_run=pause)
 
     def _fixed_inputs(self, executor: Executor) -> list[int]:
         """Those whose values would leave the result undefined in a sample of another shape."""
@@ -273,22 +296,6 @@ _NO_REPAIR_FOR_PLAN = (
     "No repair keeps the plan's inputs and outputs; trtcy.load has more repairs for the ONNX "
     "model, and verify=False builds the plan as it is"
 )
-
-
-def probes_of(executor: Executor, bound: Any = None) -> Probes:
-    """The ways to run an executor's engine for a check. `bound` are its bound weights."""
-    assert isinstance(executor, GpuExecutor)
-
-    @contextlib.contextmanager
-    def probe(kernels: str) -> Iterator[Run]:
-        with contextlib.closing(Caller(executor.probe(kernels))) as caller:
-            yield lambda arrays: [
-                host_copy(result, "a result") for result in caller.call_bound(tuple(arrays), bound)
-            ]
-
-    is_generic_only = executor.kernels == "generic" or not executor.handle.specializes
-    kinds = ["generic"] if is_generic_only else ["generic", "specialized"]
-    return [functools.partial(probe, kind) for kind in kinds]
 
 
 def extents_of(executor: Executor, arrays: Arrays) -> dict[str, Shape]:
